@@ -1,0 +1,202 @@
+"""The session ledger: a pure fold of signals.
+
+Signals may be repeated, reordered or lost. Whatever arrives, no lease outlives its bounds, a key
+that is known to have finished never opens again, and the state stays bounded.
+"""
+
+from collections.abc import Mapping
+from dataclasses import replace
+from typing import Any, assert_never
+
+from idleness.durations import SECOND, Instant, latest
+from idleness.leases import Lease
+from idleness.policy import Policy
+from idleness.session import Activity, Past, Session
+from idleness.signals import (
+    AgentEnded,
+    Computed,
+    Opened,
+    Output,
+    Progressed,
+    Prompted,
+    Released,
+    Renewed,
+    Settling,
+    Signal,
+    TurnEnded,
+    TurnStarted,
+)
+
+MAX_LEASES = 256
+"""Live work beyond this many leases shares one more, under the key `OVERFLOW`."""
+REMEMBERED = 4096
+"""At least this many finished keys are remembered."""
+OVERFLOW = "overflow"
+SETTLING = "settling"
+TURN = "turn"
+
+_GENERATION = 128
+_PAST = 16
+
+
+def fold(session: Session, signal: Signal, now: Instant, policy: Policy) -> Session:
+    """The session after `signal`."""
+    match signal:
+        case Output(key=None):
+            return worked(session, now)
+        case Output(key=str(key)):
+            # A dev server logs for ever, so output counts only while its turn waits for the call.
+            lease = session.leases.get(key)
+            in_turn = _in_its_turn(session, lease, now, policy) if lease else session.turn_open
+            return _progress(session, [key], now, policy) if in_turn else session
+        case Opened():
+            return _open(session, signal, now, policy)
+        case Progressed(key):
+            return _progress(session, [key], now, policy)
+        case Released(key, reusable):
+            return _release(session, key, now, remember=not reusable)
+        case Prompted():
+            return worked(session, now, prompted_at=now)
+        case TurnStarted():
+            return enter(session, Activity.PROMPTING, now)
+        case TurnEnded():
+            return enter(session, Activity.IDLE, now)
+        case Computed(since, until):
+            born = [key for key, lease in session.leases.items() if since <= lease.opened_at <= until]
+            return _progress(session, born, now, policy)
+        case Settling():
+            settling = Lease(SETTLING, now, now, now, until=now + policy.settle)
+            return worked(session, now, leases={**session.leases, SETTLING: settling})
+        case Renewed():
+            renewed = {key: replace(lease, renewed_at=now) for key, lease in session.leases.items()}
+            return with_leases(session, renewed, now, policy) if renewed else session
+        case AgentEnded():
+            return _end_agent(session, now, policy)
+        case _:
+            assert_never(signal)  # type: ignore[arg-type]
+
+
+def worked(session: Session, now: Instant, **changes: Any) -> Session:
+    """Move the work clock. It never runs backwards, even if the wall clock does."""
+    at = max(now, session.work_at or now)
+    return replace(session, work_at=at, version=session.version + 1, **changes)
+
+
+def enter(session: Session, activity: Activity, now: Instant) -> Session:
+    """Change the prompt state. Repeating the present one is not work."""
+    if activity is session.activity:
+        return session
+    started, past = session.turn_started_at, session.past
+    if activity is not Activity.IDLE:
+        started = started if session.turn_open else now
+    elif started is not None:
+        past = _recall(past, Past(TURN, started, now))
+        started = None
+    return worked(session, now, activity=activity, activity_at=now, turn_started_at=started, past=past)
+
+
+def with_leases(session: Session, leases: Mapping[str, Lease], now: Instant, policy: Policy) -> Session:
+    """Replace the leases without moving the work clock. A revival still aborts a sleep in preparation."""
+    revived = any(
+        lease.is_live(now, policy) and not session.leases[key].is_live(now, policy)
+        for key, lease in leases.items()
+        if key in session.leases
+    )
+    return replace(session, leases=leases, version=session.version + revived)
+
+
+def _open(session: Session, signal: Opened, now: Instant, policy: Policy) -> Session:
+    key, until = signal.key, signal.until
+    if until is not None:
+        until = max(until, now) + (policy.settle if signal.settles else 0)
+    known = session.leases.get(key)
+    if known is not None:
+        if until is None or until == known.until or known.is_spent(now, policy):
+            return session
+        return worked(session, now, leases={**session.leases, key: replace(known, until=until)})
+    if _has_finished(session, key):
+        return session
+    if len(session.leases) >= MAX_LEASES:
+        session = _drop_spent(session, now, policy)
+    if len(session.leases) >= MAX_LEASES:
+        # Nobody counts the work in it, so no release can end it: it holds to the ceiling.
+        shared = session.leases.get(OVERFLOW) or Lease(OVERFLOW, now, now, now, end_visible=False)
+        key, lease = OVERFLOW, replace(shared, progress_at=now, renewed_at=now)
+    else:
+        lease = Lease(signal.source, now, now, now, until, signal.within, signal.patient, signal.end_visible)
+    return worked(session, now, leases={**session.leases, key: lease})
+
+
+def _progress(session: Session, keys: list[str], now: Instant, policy: Policy) -> Session:
+    moved = {}
+    for key in keys:
+        if key not in session.leases and OVERFLOW in session.leases and not _has_finished(session, key):
+            key = OVERFLOW
+        lease = session.leases.get(key)
+        if lease is not None and not lease.is_spent(now, policy):
+            moved[key] = replace(lease, progress_at=now, renewed_at=now)
+    return worked(session, now, leases={**session.leases, **moved}) if moved else session
+
+
+def _release(session: Session, key: str, now: Instant, *, remember: bool) -> Session:
+    lease = session.leases.get(key)
+    if lease is None:
+        # An end can overtake its start.
+        unknown = remember and not _has_finished(session, key)
+        return replace(session, finished=_finish(session.finished, key)) if unknown else session
+    leases = dict(session.leases)
+    del leases[key]
+    finished = _finish(session.finished, key) if remember else session.finished
+    past = session.past
+    if now - lease.opened_at >= SECOND:
+        past = _recall(past, Past(lease.source, lease.opened_at, min(now, lease.until or now)))
+    return worked(session, now, leases=leases, finished=finished, past=past)
+
+
+def _drop_spent(session: Session, now: Instant, policy: Policy) -> Session:
+    leases, finished, work_at = dict(session.leases), session.finished, session.work_at
+    for key, lease in session.leases.items():
+        if lease.is_spent(now, policy):
+            del leases[key]
+            finished = _finish(finished, key)
+            work_at = latest(work_at, lease.released_at(now, policy))
+    return replace(session, leases=leases, finished=finished, work_at=work_at)
+
+
+def _end_agent(session: Session, now: Instant, policy: Policy) -> Session:
+    """Nothing is running any more. That is not work, so it must never call for a wake."""
+    past = session.past
+    for lease in session.leases.values():
+        past = _recall(past, Past(lease.source, lease.opened_at, min(now, lease.ends_at(policy))))
+    if session.turn_started_at is not None:
+        past = _recall(past, Past(TURN, session.turn_started_at, now))
+    return replace(
+        session,
+        activity=session.activity and Activity.IDLE,
+        turn_started_at=None,
+        leases={},
+        finished=(),
+        past=past,
+        heard=session.heard and replace(session.heard, at=None),
+    )
+
+
+def _in_its_turn(session: Session, lease: Lease, now: Instant, policy: Policy) -> bool:
+    if lease.within is None:
+        return session.turn_started_at is not None and session.turn_started_at <= lease.opened_at
+    turn = session.leases.get(lease.within)
+    return turn is not None and turn.opened_at <= lease.opened_at and turn.is_live(now, policy)
+
+
+def _has_finished(session: Session, key: str) -> bool:
+    return any(key in generation for generation in session.finished)
+
+
+def _finish(finished: tuple[frozenset[str], ...], key: str) -> tuple[frozenset[str], ...]:
+    if finished and len(finished[-1]) < _GENERATION:
+        return (*finished[:-1], finished[-1] | {key})
+    return (*finished[-REMEMBERED // _GENERATION :], frozenset((key,)))
+
+
+def _recall(past: tuple[Past, ...], ended: Past) -> tuple[Past, ...]:
+    return (*past[1 - _PAST :], ended)

@@ -1,0 +1,121 @@
+"""What the rules need from the world."""
+
+import time
+from collections.abc import Awaitable, Callable, Mapping, Sequence
+from contextlib import AbstractContextManager
+from dataclasses import dataclass
+from typing import Protocol, TypeVar
+
+import anyio
+
+from idleness.durations import SECOND, Duration, Instant
+from idleness.records import Lane, Query, R, Record, Tally
+from idleness.tasks import Task
+
+T = TypeVar("T")
+
+
+class Clock(Protocol):
+    """The only source of time."""
+
+    def now(self) -> Instant: ...
+
+    def move_on_after(self, duration: Duration) -> AbstractContextManager[anyio.CancelScope]:
+        """A scope that is cancelled once `duration` has passed."""
+
+    async def sleep(self, duration: Duration) -> None:
+        with self.move_on_after(duration):
+            await anyio.sleep_forever()
+
+    async def within(self, duration: Duration, call: Callable[[], Awaitable[T]]) -> T:
+        """The result of `call`, or `TimeoutError`."""
+        with self.move_on_after(duration):
+            return await call()
+        raise TimeoutError(f"no answer within {duration / SECOND:g}s")
+
+
+class SystemClock(Clock):
+    def now(self) -> Instant:
+        return time.time_ns() // 1_000_000
+
+    def move_on_after(self, duration: Duration) -> AbstractContextManager[anyio.CancelScope]:
+        return anyio.move_on_after(duration / SECOND)
+
+
+class Store(Protocol):
+    """Versioned records, and no rules. Any method may raise `StoreError`."""
+
+    async def get(self, kind: type[R], id: str) -> R | None: ...
+
+    async def find(self, query: Query[R]) -> list[R]: ...
+
+    async def commit(self, put: Sequence[Record], delete: Sequence[Record] = ()) -> None:
+        """Write all or nothing, durably. Raise `Conflict` unless each record has the version now stored.
+
+        Version 0 means "not stored yet". Each write raises the version. A new workspace starts above every
+        version that a deleted one had, because fencing tokens are taken from it.
+        """
+
+    async def earliest_due(self, lane: Lane) -> Instant | None: ...
+
+    async def take_due(self, lane: Lane, now: Instant, limit: int, hide_until: Instant) -> list[str]:
+        """The ids of the workspaces that are longest due.
+
+        They leave the lane until `hide_until` or their next write, so that other sweeps take other ones.
+        That only saves effort: safety rests on claims.
+        """
+
+    async def tally(self) -> list[Tally]: ...
+
+
+@dataclass(frozen=True, slots=True)
+class Call:
+    """What a runtime is told with each call."""
+
+    workspace: str
+    run: str
+    fence: int
+    """Never decreases for a workspace. Refuse a stop or wake whose token is below one that you have seen."""
+    snapshot: str | None
+    labels: Mapping[str, str]
+
+
+@dataclass(frozen=True, slots=True)
+class Saved:
+    """A snapshot's reference, and its size in bytes for `gc` to report."""
+
+    reference: str
+    size: int = 0
+
+
+class Runtime(Protocol):
+    """Whatever can really stop and start a workspace. Any exception, or a time-out, is a failure.
+
+    These are optional, and called if present:
+
+    - `notify(call, wait)` tells a parent that its `Wait` has resolved. It may be called again for one id.
+    - `keepalive(call)` renews the provider's own idle timer.
+    - `discard(call)` deletes the snapshot of `call.run`. `call.snapshot` is None if it was never finished.
+    - `flush(call)` brings the store up to date before each gate, if evidence is written behind.
+    """
+
+    async def snapshot(self, call: Call) -> str | Saved:
+        """Save the workspace under a new name, such as `call.run`, and return a reference to it."""
+
+    async def verify(self, call: Call) -> None:
+        """Raise unless `call.snapshot` exists and reads back; raise `Degraded` if it is incomplete."""
+
+    async def stop(self, call: Call) -> None:
+        """Stop it, or do nothing if it is stopped. Raise `Busy` if it is working, having stopped nothing."""
+
+    async def wake(self, call: Call) -> None:
+        """Start it from `call.snapshot`. Never restore over a workspace that is running: just return."""
+
+
+class TaskLookup(Protocol):
+    """For a host that keeps tasks in its own database. A failure or a time-out is inconclusive."""
+
+    async def task(self, id: str) -> Task | None: ...
+
+    async def children(self, id: str) -> Sequence[Task]:
+        """At least the active ones."""

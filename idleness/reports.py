@@ -1,0 +1,216 @@
+"""Activity reports: how they are ordered, and what they mean for a session's ledger.
+
+A reporter's clock is never compared with ours. Its times put its own reports in order, and the
+ledger counts from when we heard of the work. So a slow clock cannot shorten a lease, and a fast one
+cannot pin a workspace.
+"""
+
+from dataclasses import replace
+from typing import Annotated, Literal, Self
+
+from pydantic import BaseModel, ConfigDict, Field, model_validator
+
+from idleness.durations import MINUTE, Instant
+from idleness.leases import Lease
+from idleness.ledger import MAX_LEASES, enter, fold, with_leases, worked
+from idleness.policy import Policy
+from idleness.session import Activity, Heard, Session
+from idleness.signals import AgentEnded, Opened, Progressed, Released, Renewed
+from idleness.values import CAMEL_CASE, digest
+
+Count = Annotated[int, Field(ge=0, le=2**53)]
+Source = Annotated[str, Field(pattern=r"^[A-Za-z0-9_.:/-]{1,64}$")]
+WorkState = Literal["inactive", "active", "settling"]
+
+REPORTED = "runtime_work"
+"""The key, and the default source, of the one lease that a plain report stands for."""
+
+_RETIRED_EPOCHS = 8
+
+
+class ReportedLease(BaseModel):
+    """One of a reporter's leases, with times by the reporter's clock."""
+
+    model_config = CAMEL_CASE | ConfigDict(frozen=True)
+
+    key: Source
+    source: Source
+    opened_at: Count
+    progress_at: Count
+    until: Count | None = None
+    patient: bool = False
+    end_visible: bool = True
+
+
+class Report(BaseModel):
+    """A session's state, as its reporter sees it. Only `activity` is needed; unknown fields are ignored."""
+
+    model_config = CAMEL_CASE | ConfigDict(frozen=True)
+
+    activity: Activity
+    prompt_started_at: Count | None = None
+    runtime_work_state: WorkState | None = None
+    runtime_work_count: Count | None = None
+    runtime_work_source: Source | None = None
+    runtime_work_progress_at: Count | None = None
+
+    epoch: Count | None = Field(default=None, description="Grows with each agent process.")
+    sequence: Count | None = Field(default=None, description="Grows with each report of one epoch.")
+    work_clock: Count | None = Field(default=None, description="Grows when real work happens.")
+    sent_at: Count | None = Field(default=None, description="Now, by the clock that timed the leases.")
+    leases: list[ReportedLease] | None = Field(default=None, max_length=MAX_LEASES + 2)
+
+    @model_validator(mode="after")
+    def _leases_can_be_ordered_and_timed(self) -> Self:
+        if self.leases is not None and (self.sequence is None or self.sent_at is None):
+            raise ValueError("leases needs sequence and sentAt")
+        return self
+
+    @classmethod
+    def of(cls, session: Session, *, epoch: int, sequence: int, now: Instant) -> Self:
+        """The whole state of a ledger that is kept beside the agent."""
+        leases = [
+            ReportedLease(
+                key=digest(key),
+                source=lease.source,
+                opened_at=lease.opened_at,
+                progress_at=lease.progress_at,
+                until=lease.until,
+                patient=lease.patient,
+                end_visible=lease.end_visible,
+            )
+            for key, lease in session.leases.items()
+        ]
+        return cls(
+            activity=session.activity or Activity.IDLE,
+            prompt_started_at=session.turn_started_at,
+            epoch=epoch,
+            sequence=sequence,
+            work_clock=session.version,
+            sent_at=now,
+            leases=leases,
+        )
+
+
+def fold_report(session: Session, report: Report, now: Instant, policy: Policy) -> Session:
+    """The session after `report`, which may be late, repeated or from an earlier agent process."""
+    heard = session.heard or Heard()
+    if report.sequence is None:
+        session, heard = _fold_turn(session, heard, report, now)
+        session, heard = _fold_lease(session, heard, report, now, policy, ordered=False)
+        return replace(session, heard=heard)
+
+    epoch = report.epoch or 0
+    if epoch != heard.epoch:
+        if not _succeeds(epoch, heard, now, policy):
+            return session
+        retired = heard.retired
+        if heard.epoch is not None and (heard.epoch < epoch or heard.at is None):
+            retired = (*retired[1 - _RETIRED_EPOCHS :], heard.epoch)
+        heard = Heard(epoch=epoch, retired=retired)
+        session = worked(fold(session, AgentEnded(), now, policy), now)
+    elif report.sequence < heard.sequence:
+        return session
+    elif report.sequence == heard.sequence:
+        return fold(session, Renewed(), now, policy)
+    elif heard.at is None and report.work_clock == heard.work_clock:
+        # The last words of a stopped machine, or the first of a thawed one: nothing has happened since.
+        return replace(session, heard=replace(heard, sequence=report.sequence))
+
+    session = _enter(session, report.activity, now)
+    if report.leases is None:
+        session, heard = _fold_lease(session, heard, report, now, policy, ordered=True)
+    else:
+        session = _adopt_leases(session, report, now, policy)
+    clock = report.work_clock or 0
+    if clock > heard.work_clock or _newer(report.prompt_started_at, heard.prompt_started_at, now):
+        session = worked(session, now)
+    started = report.prompt_started_at or heard.prompt_started_at
+    heard = replace(heard, sequence=report.sequence, work_clock=clock, prompt_started_at=started, at=now)
+    return replace(session, heard=heard)
+
+
+def _succeeds(epoch: int, heard: Heard, now: Instant, policy: Policy) -> bool:
+    """Whether `epoch` is a new agent process, and not a voice from the past."""
+    if epoch in heard.retired:
+        return False
+    # Epochs are often start times, and a replacement machine's clock may be behind its predecessor's.
+    silent = heard.at is None or now - heard.at >= policy.lease
+    return heard.epoch is None or epoch > heard.epoch or silent
+
+
+def _newer(said: Instant | None, known: Instant | None, now: Instant) -> bool:
+    if said is None or known is None:
+        return said is not None
+    # One time far in the future must not silence a reporter whose clock has been put right since.
+    corrected = known > now + MINUTE and abs(said - now) < MINUTE // 2
+    return said > known or corrected
+
+
+def _enter(session: Session, activity: Activity, now: Instant) -> Session:
+    entered = enter(session, activity, now)
+    return replace(entered, prompted_at=now) if entered.turn_open and not session.turn_open else entered
+
+
+def _fold_turn(session: Session, heard: Heard, report: Report, now: Instant) -> tuple[Session, Heard]:
+    said = report.prompt_started_at
+    if _newer(said, heard.prompt_started_at, now):
+        # A new turn is work, even if we hear of it only when it is over.
+        session = worked(_enter(session, report.activity, now), now)
+        return session, replace(heard, prompt_started_at=said)
+    if said is None or (said == heard.prompt_started_at and session.turn_open):
+        return _enter(session, report.activity, now), heard
+    return session, heard  # It speaks of an earlier turn, or of one that has ended.
+
+
+def _fold_lease(
+    session: Session, heard: Heard, report: Report, now: Instant, policy: Policy, *, ordered: bool
+) -> tuple[Session, Heard]:
+    state = report.runtime_work_state or ("active" if report.runtime_work_count else None)
+    said = report.runtime_work_progress_at
+    newer = _newer(said, heard.progress_at, now)
+    if state is None or not (ordered or newer or said in (None, heard.progress_at)):
+        return session, heard
+    latest = replace(heard, progress_at=said if newer else heard.progress_at, work_state=state)
+    lease = session.leases.get(REPORTED)
+
+    if state == "inactive":
+        session = fold(session, Released(REPORTED, reusable=True), now, policy)
+        return worked(session, now) if newer else session, latest
+    if lease is None and said is not None and not (newer or ordered):
+        return session, heard  # A copy of a report from before the work ended.
+    if lease and newer and lease.is_spent(now, policy) and (session.prompted_at or 0) > lease.opened_at:
+        # One lease stands for all work, so a later turn's work must not inherit a spent `max_work`.
+        session, lease = fold(session, Released(REPORTED, reusable=True), now, policy), None
+    if lease is None:
+        return fold(session, Opened(REPORTED, report.runtime_work_source or REPORTED), now, policy), latest
+    if newer or state != heard.work_state:
+        return fold(session, Progressed(REPORTED), now, policy), latest
+    renewed = {**session.leases, REPORTED: replace(lease, renewed_at=now)}
+    return with_leases(session, renewed, now, policy), latest
+
+
+def _adopt_leases(session: Session, report: Report, now: Instant, policy: Policy) -> Session:
+    """Take the reporter's leases for ours, keeping their ages. A delay in transit only lengthens them."""
+    shift = now - (report.sent_at or now)
+    leases = {
+        told.key: Lease(
+            told.source,
+            opened_at=min(told.opened_at + shift, now),
+            progress_at=min(told.progress_at + shift, now),
+            renewed_at=now,
+            until=None if told.until is None else told.until + shift,
+            patient=told.patient,
+            end_visible=told.end_visible,
+        )
+        for told in report.leases or ()
+    }
+    for key in [key for key in session.leases if key not in leases]:
+        session = fold(session, Released(key, reusable=True), now, policy)
+    for key, lease in leases.items():
+        if key in session.leases:
+            # Its opening is fixed once heard, or a reporter could put off `max_work` for ever.
+            leases[key] = replace(lease, opened_at=session.leases[key].opened_at)
+        elif lease.is_live(now, policy):
+            session = worked(session, now)
+    return with_leases(session, leases, now, policy)

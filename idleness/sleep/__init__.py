@@ -1,0 +1,1 @@
+"""Putting workspaces to sleep and waking them. `controller` is the way in."""

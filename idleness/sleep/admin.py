@@ -1,0 +1,126 @@
+"""What an operator can do to a workspace by hand."""
+
+from dataclasses import replace
+
+from idleness.errors import Refused
+from idleness.records import Query, Snapshot, Switch
+from idleness.retention import Retention
+from idleness.sleep.books import Books, Transaction
+from idleness.sleep.children import cancel_waits, unbind
+from idleness.sleep.claims import CLAIM_LASTS, dequeued, release_snapshot, settled, withdrawn
+from idleness.sleep.gates import is_paused, pause_switch
+from idleness.sleep.runs import Action, Category, Kind, Run, Trigger
+from idleness.sleep.states import Step
+from idleness.workspace import Workspace
+
+
+class Admin:
+    """`controller.admin`."""
+
+    def __init__(self, books: Books, retention: Retention) -> None:
+        self._books, self._retention = books, retention
+
+    async def record_stop(self, id: str, snapshot: str | None = None) -> Run:
+        """Something else has stopped the workspace.
+
+        A wake will be given `snapshot`. It is never given our last one, which lacks the work done since.
+        """
+
+        async def decide(tx: Transaction) -> Run:
+            workspace = await _unclaimed(tx, id)
+            if workspace.state.running or snapshot is not None:
+                await release_snapshot(tx, workspace.snapshot_id)
+                workspace = replace(workspace, snapshot_id=None, snapshot=snapshot)
+            tx.put(workspace.step(Step.STOPPED_OUTSIDE, tx.now, self._books.policy_of(workspace)))
+            return _receipt(tx, Kind.OUTSIDE_STOP, workspace)
+
+        return await self._books.change(id, decide)
+
+    async def record_start(self, id: str) -> Run:
+        """Something else has started the workspace. A full idle interval starts now."""
+
+        async def decide(tx: Transaction) -> Run:
+            workspace = await _unclaimed(tx, id)
+            tx.put(workspace.step(Step.STARTED_OUTSIDE, tx.now, self._books.policy_of(workspace)))
+            return _receipt(tx, Kind.OUTSIDE_START, workspace)
+
+        return await self._books.change(id, decide)
+
+    async def retry(self, id: str) -> Run:
+        """Clear the workspace's flag, its failures and its back-off."""
+
+        async def decide(tx: Transaction) -> Run:
+            workspace = replace(await settled(tx, id), sleep_failures=0, wake_failures=0, blocked_since=None)
+            tx.put(replace(workspace, sleep_after=None, wake_after=None, deferral=None))
+            return _receipt(tx, Kind.RETRY, workspace)
+
+        return await self._books.change(id, decide)
+
+    async def retire(self, id: str) -> None:
+        """Its owner is gone for good: end its runs, and let `gc` delete it in time."""
+
+        async def decide(tx: Transaction) -> None:
+            workspace = await tx.get(Workspace, id)
+            if workspace and workspace.ended_at is None:
+                workspace = await withdrawn(tx, await settled(tx, id, owner_is_dead=True))
+                stopped = workspace.step(Step.STOPPED_OUTSIDE, tx.now, self._books.policy_of(workspace))
+                observed = stopped.observed.ended(tx.now, prompted=True)
+                tx.put(replace(stopped, ended_at=tx.now, wake_owed=False, observed=observed))
+
+        await self._books.change(id, decide)
+
+    async def delete(self, id: str) -> int:
+        """Forget the workspace, cancel its task, and archive its newest runs. Return how many those are.
+
+        This stops nothing. It is refused, with nothing changed, while a run is queued or live.
+        """
+        return await self._books.change(id, lambda tx: delete(tx, id, self._retention))
+
+    async def pause(self, paused: bool = True) -> None:
+        """Stop all scheduled sleeps, on every replica. Wakes and requested sleeps go on."""
+
+        async def decide(tx: Transaction) -> None:
+            name = pause_switch(self._books)
+            tx.put(replace(await tx.get(Switch, name) or Switch(name, paused), on=paused))
+
+        await self._books.change("pause", decide)
+
+    async def paused(self) -> bool:
+        return await is_paused(self._books)
+
+
+async def delete(tx: Transaction, id: str, retention: Retention) -> int:
+    """Admitting a run writes the workspace, so a run that slips in after these reads fails the commit."""
+    workspace = await settled(tx, id)
+    if workspace.queued and tx.now - workspace.queued.since >= CLAIM_LASTS:
+        workspace = await dequeued(tx, workspace, lambda run: run.failed(Category.OWNER_LOST, tx.now))
+    if holder := workspace.claim or workspace.queued:
+        raise Refused(f"run {holder.run_id} of workspace {id!r} has not finished")
+
+    await cancel_waits(tx, workspace, list(workspace.sessions))
+    tx.delete(workspace)
+    for task_id in dict.fromkeys(filter(None, (session.task_id for session in workspace.sessions.values()))):
+        await unbind(tx, task_id, id, cancel=True)
+    if workspace.snapshot_id and (snapshot := await tx.get(Snapshot, workspace.snapshot_id)):
+        tx.put(replace(snapshot, archived_at=tx.now))
+
+    stored = await tx.books.store.find(Query(Run, {"workspace_id": id, "archived": 0}, "at"))
+    runs = [run if run.finished else await tx.need(Run, run.id) for run in stored]
+    kept, dropped = retention.archive(runs)
+    for run in kept:
+        tx.put(replace(run, archived_at=tx.now, workspace_name=workspace.name or workspace.id))
+    for run in dropped:
+        tx.delete(run)
+    return len(kept)
+
+
+async def _unclaimed(tx: Transaction, id: str) -> Workspace:
+    workspace = await settled(tx, id)
+    if workspace.claim:
+        raise Refused(f"run {workspace.claim.run_id} of workspace {id!r} has not finished")
+    return await withdrawn(tx, workspace)
+
+
+def _receipt(tx: Transaction, kind: Kind, workspace: Workspace) -> Run:
+    run = tx.new_run(kind, Trigger.REQUESTED, workspace).admitted(tx.now)
+    return tx.put(run.begin(Action.RECORD, tx.now).completed(tx.now))

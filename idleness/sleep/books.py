@@ -1,0 +1,140 @@
+"""Read, decide, write by compare-and-set, and start again on a conflict. Every write goes through here."""
+
+import logging
+from collections.abc import Awaitable, Callable
+from dataclasses import replace
+from typing import Any, TypeVar, cast
+from weakref import WeakValueDictionary
+
+import anyio
+
+from idleness.durations import Instant
+from idleness.errors import Conflict, NotFound, StoreError, UnreadableRecord
+from idleness.policy import Policy
+from idleness.ports import Clock, Store
+from idleness.records import R, Record
+from idleness.sleep.runs import Kind, Run, Trigger
+from idleness.sleep.schedule import scheduled
+from idleness.sleep.watch import Watch
+from idleness.workspace import Workspace
+
+T = TypeVar("T")
+log = logging.getLogger("idleness")
+
+_TRIES = 100
+
+
+class Books:
+    """One owner's way to the store."""
+
+    def __init__(self, store: Store, clock: Clock, policy: Policy, owner: str) -> None:
+        self.store, self.clock, self.policy, self.owner = store, clock, policy, owner
+        self.watch = Watch(clock)
+        self.on_run: list[Callable[[Run], None]] = []
+        self.on_workspace: list[Callable[[Workspace], None]] = []
+        self._locks: WeakValueDictionary[str, anyio.Lock] = WeakValueDictionary()
+
+    def policy_of(self, workspace: Workspace) -> Policy:
+        return self.policy.overridden(workspace.policy)
+
+    async def need(self, kind: type[R], id: str) -> R:
+        return _found(await self.store.get(kind, id), kind, id)
+
+    async def change(self, subject: str, decide: Callable[["Transaction"], Awaitable[T]]) -> T:
+        """Commit what `decide` stages. It may be called again, so it must do nothing else.
+
+        Changes to one `subject` take turns within this process, which only spares them conflicts.
+        """
+        async with self._locks.setdefault(subject, anyio.Lock(fast_acquire=True)):
+            for _ in range(_TRIES):
+                transaction = Transaction(self)
+                try:
+                    result = await decide(transaction)
+                    written = await transaction.commit()
+                except Conflict:
+                    continue
+                except StoreError as error:
+                    self.note(error)
+                    raise
+                self._announce(written)
+                return result
+        raise StoreError("the record is being changed too often to write it")
+
+    async def update(self, id: str, decide: Callable[[Workspace, Instant], Workspace]) -> Workspace:
+        """Change one workspace by a pure function."""
+
+        async def one(tx: Transaction) -> Workspace:
+            return tx.put(decide(await tx.need(Workspace, id), tx.now))
+
+        return await self.change(id, one)
+
+    def note(self, error: StoreError) -> None:
+        """While the store is down reports are lost, so silence from then proves nothing."""
+        if not isinstance(error, UnreadableRecord):
+            self.watch.resumed()
+
+    def _announce(self, written: list[Record]) -> None:
+        for record in written:
+            listeners: list[Callable[[Any], None]] = []
+            if isinstance(record, Workspace):
+                listeners = self.on_workspace
+            elif isinstance(record, Run) and record.finished and not record.archived:
+                listeners = self.on_run
+            for listener in listeners:
+                try:
+                    listener(record)
+                except Exception:
+                    log.exception("a listener failed")
+
+
+class Transaction:
+    """Writes that are made together or not at all. A record read here shows what has been staged."""
+
+    def __init__(self, books: Books) -> None:
+        self.books = books
+        self._versions: dict[tuple[type, str], int] = {}
+        self._put: dict[tuple[type, str], Record] = {}
+        self._deleted: dict[tuple[type, str], Record] = {}
+
+    @property
+    def now(self) -> Instant:
+        return self.books.clock.now()
+
+    async def get(self, kind: type[R], id: str) -> R | None:
+        if (kind, id) in self._put or (kind, id) in self._deleted:
+            return cast("R | None", self._put.get((kind, id)))
+        record = await self.books.store.get(kind, id)
+        self._versions[kind, id] = record.version if record else 0
+        return record
+
+    async def need(self, kind: type[R], id: str) -> R:
+        return _found(await self.get(kind, id), kind, id)
+
+    def put(self, record: R) -> R:
+        if isinstance(record, Workspace):
+            record = cast("R", scheduled(record, self.now, self.books.policy_of(record)))
+        self._put[type(record), record.id] = record
+        return record
+
+    def overwrite(self, run: Run) -> Run:
+        """Put a run that its holder kept in memory, in place of the one just read."""
+        return self.put(replace(run, version=self._versions[Run, run.id]))
+
+    def delete(self, record: Record) -> None:
+        self._put.pop((type(record), record.id), None)
+        self._deleted[type(record), record.id] = record
+
+    def new_run(self, kind: Kind, trigger: Trigger, workspace: Workspace) -> Run:
+        return Run.new(kind, trigger, workspace.id, self.books.policy_of(workspace).digest, self.now)
+
+    async def commit(self) -> list[Record]:
+        put = list(self._put.values())
+        if put or self._deleted:
+            await self.books.store.commit(put, list(self._deleted.values()))
+        return put
+
+
+def _found(record: R | None, kind: type[R], id: str) -> R:
+    if record is None:
+        raise NotFound(f"there is no {kind.__name__.lower()} {id!r}")
+    return record

@@ -1,0 +1,166 @@
+"""The one way in, for the library, the proxy and the service alike."""
+
+from collections.abc import AsyncIterator, Callable, Mapping
+from contextlib import asynccontextmanager
+from dataclasses import dataclass
+
+from idleness.durations import Duration
+from idleness.errors import Refused
+from idleness.policy import Policy
+from idleness.ports import Clock, Runtime, Store, SystemClock, TaskLookup
+from idleness.records import Query
+from idleness.retention import Retention
+from idleness.sleep.admin import Admin
+from idleness.sleep.books import Books
+from idleness.sleep.children import Tasks
+from idleness.sleep.evidence import Reader
+from idleness.sleep.gates import Gates, gated
+from idleness.sleep.limits import Limits
+from idleness.sleep.pruning import Pruned, Pruner
+from idleness.sleep.registry import DEFAULT_RUNTIME, Workspaces
+from idleness.sleep.runs import Run, Trigger
+from idleness.sleep.scheduler import Scheduler
+from idleness.sleep.sleeping import admit_sleep, request_sleep
+from idleness.sleep.states import State
+from idleness.sleep.waking import request_wake
+from idleness.values import Value
+from idleness.verdict import Verdict
+from idleness.workspace import Workspace
+
+
+@dataclass(frozen=True, slots=True)
+class Summary(Value):
+    """The whole fleet in numbers. Workspaces whose owner has ended count only in `ended` and `slept_for`."""
+
+    states: Mapping[str, int]
+    reasons: Mapping[str, int]
+    attention: Mapping[str, int]
+    ended: int
+    slept_for: Duration
+
+
+class SleepController:
+    """Puts one owner's workspaces to sleep, and wakes them.
+
+    `runtimes` is one runtime, several by name, or none for a host that calls `gates` itself. Controllers
+    with the same `owner` are replicas: any number can share a store.
+    """
+
+    def __init__(
+        self,
+        store: Store,
+        runtimes: Runtime | Mapping[str, Runtime] | None = None,
+        policy: Policy | None = None,
+        *,
+        clock: Clock | None = None,
+        lookup: TaskLookup | None = None,
+        limits: Limits | None = None,
+        retention: Retention | None = None,
+        owner: str = "service",
+    ) -> None:
+        named = runtimes if isinstance(runtimes, Mapping) else {DEFAULT_RUNTIME: runtimes} if runtimes else {}
+        self._runtimes: Mapping[str, Runtime] = named
+        self.clock, self.policy = clock or SystemClock(), policy or Policy()
+        self.retention = retention or Retention()
+        self._books = Books(store, self.clock, self.policy, owner)
+        self._reader = Reader(self._books, lookup)
+        self.workspaces = Workspaces(self._books, named)
+        self.tasks = Tasks(self._books, self._reader)
+        self.admin = Admin(self._books, self.retention)
+        self._scheduler = Scheduler(self._books, self._reader, self.tasks, named, limits or Limits())
+
+    async def run(self) -> None:
+        """Sleep, wake and notify each workspace when it is due, until cancelled. It outlasts outages."""
+        await self._scheduler.run()
+
+    async def sweep(self) -> None:
+        """Do what is due now, and wait for it: `run` for hosts that have a scheduler of their own."""
+        await self._scheduler.once()
+
+    def resumed(self) -> None:
+        """Say that reports could not reach us until now. `run` notices that by itself."""
+        self._books.watch.resumed()
+
+    async def verdict(self, id: str) -> Verdict:
+        return (await self.inspect(id))[1]
+
+    async def inspect(self, id: str) -> tuple[Workspace, Verdict]:
+        """The workspace, and the verdict on it from fresh evidence."""
+        return await self._reader.read(id)
+
+    async def sleep(self, id: str, *, if_due: bool = False, force: bool = False) -> Run:
+        """Try to sleep now, and return the run: completed, aborted or failed.
+
+        It skips `idle_after` unless `if_due`. `force` ignores the verdict, but still snapshots and verifies.
+        Raises `SleepRefused` if no run could begin.
+        """
+        await self._require_ours(id)
+        return await self._scheduler.sleep(id, _trigger(if_due, force))
+
+    @asynccontextmanager
+    async def gates(self, id: str, *, if_due: bool = True) -> AsyncIterator[Gates]:
+        """Claim the workspace for a sleep routine of your own, which calls the three gates.
+
+        Leaving the block after the third records it as asleep. An exception before that leaves it awake,
+        as does `Busy` from your stop. Any other leaves it `waking`, for you to settle through `admin`.
+        """
+        async with gated(await admit_sleep(self._books, id, _trigger(if_due)), self._reader) as gates:
+            yield gates
+
+    async def wake(self, id: str) -> Workspace:
+        """Ask for a wake, and make one attempt unless another run is in the way. It stays owed until done."""
+        await self._require_ours(id)
+        if (await self.request_wake(id)).state is not State.AWAKE:
+            await self._scheduler.tend(id)
+        return await self.workspaces.get(id)
+
+    async def request_sleep(self, id: str, *, if_due: bool = False, force: bool = False) -> Run:
+        """Store a sleep for the workspace's owner to carry out, and return its run to poll."""
+        return await request_sleep(self._books, id, _trigger(if_due, force))
+
+    async def request_wake(self, id: str) -> Workspace:
+        """Store a wake for the workspace's owner to carry out."""
+        return await request_wake(self._books, id)
+
+    async def get_run(self, id: str) -> Run:
+        return await self._books.need(Run, id)
+
+    async def runs(
+        self, id: str | None = None, *, archived: bool = False, limit: int | None = 50
+    ) -> list[Run]:
+        """Newest first: one workspace's, or everybody's and the sweeps."""
+        where: dict[str, str | int] = {"archived": int(archived), **({"workspace_id": id} if id else {})}
+        return await self._books.store.find(Query(Run, where, "at", descending=True, limit=limit))
+
+    def on_run(self, listener: Callable[[Run], None]) -> None:
+        """Call `listener` with each run that this controller ends. It must not block."""
+        self._books.on_run.append(listener)
+
+    async def summary(self) -> Summary:
+        states, ended, slept_for = dict.fromkeys(map(str, State), 0), 0, 0
+        reasons: dict[str, int] = {}
+        attention: dict[str, int] = {}
+        for row in await self._books.store.tally():
+            slept_for += row.slept_for
+            if row.ended:
+                ended += row.count
+                continue
+            if row.state == State.ASLEEP:
+                slept_for += row.count * self.clock.now() - row.state_since
+            for counts, key in (states, row.state), (reasons, row.reason), (attention, row.attention):
+                if key:
+                    counts[str(key)] = counts.get(key, 0) + row.count
+        return Summary(states, reasons, attention, ended, slept_for)
+
+    async def gc(self, retention: Retention | None = None, *, dry_run: bool = False) -> dict[str, Pruned]:
+        """Prune what is old and no longer needed, and say how much of each kind."""
+        return await Pruner(self._books, self._runtimes, retention or self.retention).prune(dry_run=dry_run)
+
+    async def _require_ours(self, id: str) -> None:
+        workspace = await self.workspaces.get(id)
+        if workspace.owner != self._books.owner or workspace.runtime not in self._runtimes:
+            raise Refused(f"this controller does not own workspace {id!r}, or lacks its runtime")
+
+
+def _trigger(if_due: bool, force: bool = False) -> Trigger:
+    return Trigger.FORCED if force else Trigger.DUE if if_due else Trigger.REQUESTED

@@ -1,0 +1,207 @@
+"""The three gates, and how a sleep ends.
+
+Each gate reads fresh evidence and classifies it. It passes by a write that also checks that no work has
+been recorded since the first gate, so there is no gap between the check and the step that it allows.
+"""
+
+from collections.abc import AsyncIterator, Awaitable, Callable
+from contextlib import asynccontextmanager
+from dataclasses import replace
+
+from idleness.durations import SECOND
+from idleness.errors import Busy, ClaimLost, Refused
+from idleness.ports import Call, Saved
+from idleness.records import Snapshot, Switch
+from idleness.sleep.books import Books, Transaction
+from idleness.sleep.claims import Change, Holder, asked_delay, release_snapshot
+from idleness.sleep.evidence import Reader
+from idleness.sleep.runs import Action, Category, Refusal, Run, SleepRefused, Status, Trigger
+from idleness.sleep.schedule import retry_at, sleep_failed
+from idleness.sleep.states import State, Step
+from idleness.verdict import Verdict
+from idleness.workspace import Deferral, Workspace
+
+Flush = Callable[[Call], Awaitable[None]]
+
+
+async def is_paused(books: Books) -> bool:
+    switch = await books.store.get(Switch, pause_switch(books))
+    return switch is not None and switch.on
+
+
+def pause_switch(books: Books) -> str:
+    return f"paused:{books.owner}"
+
+
+class Gates:
+    """One sleep of one workspace. Each gate returns the verdict, or raises `SleepRefused`."""
+
+    def __init__(self, holder: Holder, reader: Reader, flush: Flush | None = None) -> None:
+        self._holder, self._reader, self._flush = holder, reader, flush
+        self._clock = holder.books.clock
+        self._first_seen: int | None = None
+        self._saved: Saved | None = None
+        self._stop_begun = False
+        self._stop_unclear = holder.run.trigger is Trigger.TAKEOVER
+
+    @property
+    def run(self) -> Run:
+        return self._holder.run
+
+    @property
+    def fence(self) -> int:
+        """Pass this to whatever stops the workspace."""
+        return self._holder.call().fence
+
+    async def before_sleep(self) -> Verdict:
+        """Gate 1. Take the snapshot once it has passed."""
+
+        async def note_snapshot(tx: Transaction, workspace: Workspace) -> Workspace:
+            tx.put(Snapshot(self.run.id, workspace.id, workspace.runtime, workspace.labels, self.fence))
+            return workspace
+
+        return await self._gate(None, Action.BEFORE_SLEEP, Action.SNAPSHOT, note_snapshot)
+
+    async def after_snapshot(self, snapshot: str | Saved) -> Verdict:
+        """Gate 2. Verify the snapshot once it has passed."""
+        self._saved = Saved(snapshot) if isinstance(snapshot, str) else snapshot
+        return await self._gate(Action.SNAPSHOT, Action.AFTER_SNAPSHOT, Action.VERIFY, self._keep_reference)
+
+    async def at_stop(self) -> Verdict:
+        """Gate 3, which enters `stopping` and commits the snapshot. Stop the workspace once it has passed."""
+
+        async def commit(tx: Transaction, workspace: Workspace) -> Workspace:
+            if self.run.trigger is Trigger.DUE and await is_paused(tx.books):
+                raise SleepRefused(Refusal.PAUSED)
+            await release_snapshot(tx, workspace.snapshot_id)
+            stopping = workspace.step(Step.COMMIT, tx.now, self._holder.policy)
+            reference = self._saved.reference if self._saved else None
+            return replace(stopping, snapshot_id=self.run.id, snapshot=reference)
+
+        verdict = await self._gate(Action.VERIFY, Action.AT_STOP, None, commit)
+        await self.reread()
+        return verdict
+
+    async def reread(self) -> None:
+        """Before every attempt to stop. A host's own tasks bump no version, so only this sees them change."""
+        verdict, version = await self._read(requested=True)
+        if not verdict.idle and self.run.trigger is not Trigger.FORCED:
+            raise SleepRefused(verdict.reason, verdict)
+
+        async def unless_owed(tx: Transaction, workspace: Workspace) -> Workspace:
+            if workspace.wake_owed:
+                raise SleepRefused(Refusal.WAKE_OWED, verdict)
+            return workspace
+
+        run = self.run.begin(Action.STOP, self._clock.now(), snapshot_id=self._holder.workspace.snapshot_id)
+        await self._holder.write(
+            replace(run, lapsed=verdict.lapsed).resting_on(verdict, version), unless_owed
+        )
+        self._stop_begun = True
+
+    async def stop_was_unclear(self, error: Exception) -> None:
+        """The stop failed or timed out. It may have happened, or may yet."""
+        self._stop_unclear = True
+        self._holder.log(error)
+        await self._holder.write(self.run.close(Status.FAILED, self._clock.now(), Category.of(error)))
+
+    async def _gate(self, done: Action | None, gate: Action, then: Action | None, change: Change) -> Verdict:
+        holder = self._holder
+        if (self.run.receipts[-1].action if self.run.receipts else None) is not done:
+            raise Refused("call before_sleep, after_snapshot and at_stop once each, in that order")
+        holder.run = self.run.close(Status.COMMITTED, self._clock.now()).begin(gate, self._clock.now())
+        verdict, version = await self._read(requested=self.run.trigger is not Trigger.DUE)
+        holder.run = replace(self.run.resting_on(verdict, version), reason=verdict.reason.value)
+        if self._first_seen is None:
+            self._first_seen = version
+
+        async def check(tx: Transaction, workspace: Workspace) -> Workspace:
+            self._check(workspace, verdict)
+            return await change(tx, workspace)
+
+        passed = self.run.close(Status.COMMITTED, self._clock.now())
+        await holder.write(
+            passed.begin(then, self._clock.now(), snapshot_id=passed.id) if then else passed, check
+        )
+        return verdict
+
+    def _check(self, workspace: Workspace, verdict: Verdict) -> None:
+        if workspace.wake_owed:
+            raise SleepRefused(Refusal.WAKE_OWED, verdict)
+        if self.run.trigger is Trigger.FORCED:
+            return
+        if not verdict.idle:
+            raise SleepRefused(verdict.reason, verdict)
+        if workspace.evidence_version != self._first_seen:
+            # Even work that has ended since counts: the snapshot does not hold what it did.
+            raise SleepRefused(Refusal.WORK_SINCE_FIRST_GATE, verdict)
+
+    async def _read(self, *, requested: bool) -> tuple[Verdict, int]:
+        if self._flush:
+            await self._holder.ask(self._flush)
+        workspace, verdict = await self._reader.read(self._holder.workspace.id, requested=requested)
+        return verdict, workspace.evidence_version
+
+    async def _keep_reference(self, tx: Transaction, workspace: Workspace) -> Workspace:
+        snapshot = await tx.get(Snapshot, self.run.id)
+        if snapshot and self._saved:
+            tx.put(replace(snapshot, reference=self._saved.reference, size=self._saved.size))
+        return workspace
+
+    async def end(self, error: Exception | None) -> None:
+        """Record how the sleep ended, and leave the workspace in the one state that is then safe."""
+        now, policy = self._clock.now(), self._holder.policy
+        if error is None and not self._stop_begun:
+            error = SleepRefused(Refusal.WITHDRAWN)
+        if error is None:
+            run = self.run.completed(now)
+        elif isinstance(error, SleepRefused | Busy):
+            run = self.run.aborted(
+                error.reason if isinstance(error, SleepRefused) else Refusal.RUNTIME_BUSY, now
+            )
+        else:
+            self._holder.log(error)
+            run = self.run.failed(Category.of(error), now)
+        nothing_stopped = not self._stop_unclear and (isinstance(error, Busy) or not self._stop_begun)
+
+        async def leave(tx: Transaction, workspace: Workspace) -> Workspace:
+            if workspace.state is State.PREPARING:
+                await self._keep_reference(tx, workspace)
+                await release_snapshot(tx, run.id)
+                step = Step.ABORT
+            else:
+                step = Step.STOPPED if error is None else Step.NOT_STOPPED if nothing_stopped else Step.WAKE
+            workspace = workspace.step(step, tx.now, policy)
+            if run.failure:
+                return sleep_failed(workspace, tx.now, asked_delay(error))
+            return self._deferred(workspace, error) if error else workspace
+
+        await self._holder.write(run, leave)
+
+    def _deferred(self, workspace: Workspace, error: Exception) -> Workspace:
+        """Being busy costs no attempt, but the next one must not come at once."""
+        now, policy = self._clock.now(), self._holder.policy
+        if isinstance(error, Busy):
+            pause = max(min(policy.recheck, policy.idle_after), SECOND, error.retry_after)
+            return replace(workspace, sleep_after=now + pause)
+        verdict = error.verdict if isinstance(error, SleepRefused) else None
+        if verdict and not verdict.idle and workspace.evidence_version == self._first_seen:
+            return replace(
+                workspace, deferral=Deferral(verdict.reason, retry_at(workspace, verdict, now, policy))
+            )
+        return workspace
+
+
+@asynccontextmanager
+async def gated(holder: Holder, reader: Reader, flush: Flush | None = None) -> AsyncIterator[Gates]:
+    """Hold the claim around a sleep routine, and record its end from the way that the block is left."""
+    gates = Gates(holder, reader, flush)
+    try:
+        async with holder.renewing():
+            yield gates
+    except ClaimLost:
+        raise
+    except Exception as error:
+        await gates.end(error)
+        raise
+    await gates.end(None)

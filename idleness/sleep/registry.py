@@ -1,0 +1,246 @@
+"""Workspaces, their sessions and their holds: how evidence gets into the store."""
+
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, replace
+
+from idleness.durations import Duration, Instant, format_duration
+from idleness.errors import Invalid, NotFound, Refused
+from idleness.ledger import MAX_LEASES, fold, worked
+from idleness.policy import Policy
+from idleness.ports import Runtime
+from idleness.records import Query
+from idleness.reports import Report, fold_report
+from idleness.session import Activity, Session
+from idleness.signals import Opened, Progressed, Released, Signal
+from idleness.sleep.books import Books, Transaction
+from idleness.sleep.children import bind, cancel_waits, unbind
+from idleness.sleep.states import State, Step
+from idleness.workspace import Workspace
+
+DEFAULT_RUNTIME = "default"
+HOLD = "hold"
+MAX_SESSIONS = 256
+
+
+@dataclass(frozen=True, slots=True)
+class Accepted:
+    """The evidence is stored."""
+
+    state: State
+    too_late: bool
+    """It tells of work, but the workspace was already being stopped. A wake is owed; retry after it."""
+
+
+class Workspaces:
+    """`controller.workspaces`."""
+
+    def __init__(self, books: Books, runtimes: Mapping[str, Runtime]) -> None:
+        self._books, self._runtimes = books, runtimes
+
+    async def get(self, id: str) -> Workspace:
+        return await self._books.need(Workspace, id)
+
+    async def page(
+        self, *, state: State | None = None, after: str | None = None, limit: int | None = 100
+    ) -> list[Workspace]:
+        """In the order of their ids."""
+        where = {"state": state.value} if state else {}
+        cursor = None if after is None else (after, after)
+        return await self._books.store.find(Query(Workspace, where, after=cursor, limit=limit))
+
+    async def flagged(self, limit: int = 100) -> list[Workspace]:
+        return await self._books.store.find(Query(Workspace, order="attention", descending=True, limit=limit))
+
+    async def register(
+        self,
+        id: str,
+        sessions: Mapping[str, str | None] | Iterable[str] = (),
+        *,
+        runtime: str = DEFAULT_RUNTIME,
+        name: str | None = None,
+        labels: Mapping[str, str] | None = None,
+        policy: Policy | None = None,
+        state: State = State.AWAKE,
+        snapshot: str | None = None,
+        token_hash: str | None = None,
+    ) -> Workspace:
+        """Add a workspace, with its sessions and their tasks. A full idle interval starts now.
+
+        Of `policy`, only the settings that were given count. A repeat updates what it names and adds
+        sessions; it keeps the state, the snapshot and the token.
+        """
+        if self._runtimes and runtime not in self._runtimes:
+            raise Invalid("runtime", f"{runtime!r} is not one of: {', '.join(self._runtimes)}")
+        if state not in (State.AWAKE, State.ASLEEP):
+            raise Invalid("state", "a workspace is registered awake or asleep")
+        joining = sessions if isinstance(sessions, Mapping) else dict.fromkeys(sessions)
+        owner = self._books.owner
+
+        async def decide(tx: Transaction) -> Workspace:
+            now, known = tx.now, await tx.get(Workspace, id)
+            if known is None:
+                known = Workspace(
+                    id, owner, runtime, now, now, state, snapshot=snapshot, token_hash=token_hash
+                )
+                known = known.disturbed(now)
+            elif known.owner != owner:
+                raise Refused(f"workspace {id!r} has another owner")
+            elif known.runtime != runtime and known.state is not State.AWAKE:
+                raise Refused(f"workspace {id!r} is {known.state}: wake it before you change its runtime")
+            elif known.ended_at is not None:
+                known = replace(known, ended_at=None, sessions={}, cannot_reopen=False, sleep_failures=0)
+                known = known.step(Step.STARTED_OUTSIDE, now, self._books.policy_of(known))
+            keeps_alive = getattr(self._runtimes.get(runtime), "keepalive", None) is not None
+            workspace = replace(
+                known,
+                runtime=runtime,
+                name=known.name if name is None else name,
+                labels=known.labels if labels is None else dict(labels),
+                policy=known.policy if policy is None else policy.overrides(),
+                keepalive_at=(known.keepalive_at or now) if keeps_alive else None,
+            )
+            if workspace.policy != known.policy:
+                workspace = workspace.disturbed()
+            for session_id, task_id in joining.items():
+                workspace = await _join(tx, workspace, session_id, task_id)
+            return tx.put(workspace)
+
+        return await self._books.change(id, decide)
+
+    async def set_token_hash(self, id: str, token_hash: str) -> Workspace:
+        return await self._books.update(id, lambda workspace, _: replace(workspace, token_hash=token_hash))
+
+    async def open_session(self, id: str, session_id: str, task_id: str | None = None) -> Workspace:
+        """Its verdict is inconclusive until its first report or signal."""
+
+        async def decide(tx: Transaction) -> Workspace:
+            return tx.put(await _join(tx, await tx.need(Workspace, id), session_id, task_id))
+
+        return await self._books.change(id, decide)
+
+    async def close_session(self, id: str, session_id: str) -> Workspace:
+        """Release its leases and cancel its waits."""
+
+        async def decide(tx: Transaction) -> Workspace:
+            workspace = await tx.need(Workspace, id)
+            task_id = _session(workspace, session_id).task_id
+            await cancel_waits(tx, workspace, [session_id])
+            rest = {name: session for name, session in workspace.sessions.items() if name != session_id}
+            if task_id and all(session.task_id != task_id for session in rest.values()):
+                await unbind(tx, task_id, id, cancel=False)
+            return tx.put(_known_idle(replace(workspace, sessions=rest)).disturbed(tx.now))
+
+        return await self._books.change(id, decide)
+
+    async def observe(self, id: str, session_id: str, *signals: Signal) -> Accepted:
+        """Fold an observer's signals into a session, which is opened if it is new."""
+
+        def decide(workspace: Workspace, now: Instant) -> Workspace:
+            policy = self._books.policy_of(workspace)
+            session = workspace.sessions.get(session_id) or worked(Session(), now)
+            session = replace(session, activity=session.activity or Activity.IDLE)
+            for signal in signals:
+                session = fold(session, signal, now, policy)
+            return workspace.with_session(session_id, session, now)
+
+        return self._accepted(await self._books.update(id, decide), session_id)
+
+    async def report(self, id: str, session_id: str, report: Report) -> Accepted:
+        """Fold an activity report into a session."""
+
+        def decide(workspace: Workspace, now: Instant) -> Workspace:
+            session = fold_report(
+                _session(workspace, session_id), report, now, self._books.policy_of(workspace)
+            )
+            return workspace.with_session(session_id, session, now)
+
+        return self._accepted(await self._books.update(id, decide), session_id)
+
+    async def mirror(self, id: str, sessions: Mapping[str, Session], *, cannot_reopen: bool = False) -> None:
+        """Store the ledgers of an owner that folds in memory and writes behind."""
+
+        def decide(workspace: Workspace, now: Instant) -> Workspace:
+            kept = {name: session for name, session in workspace.sessions.items() if name in sessions}
+            if len(kept) < len(workspace.sessions) or cannot_reopen != workspace.cannot_reopen:
+                workspace = replace(workspace, sessions=kept, cannot_reopen=cannot_reopen).disturbed()
+            # Prompted sessions first: they account for any other work in the same write.
+            for name, session in sorted(sessions.items(), key=lambda item: -(item[1].prompted_at or 0)):
+                workspace = workspace.with_session(name, replace(session, finished=()), now)
+            return workspace
+
+        await self._books.update(id, decide)
+
+    async def hold(self, id: str, key: str, duration: Duration | None = None) -> Workspace:
+        """Keep the workspace awake, waking it if need be.
+
+        With a `duration` the hold lasts that long. Without one it lasts while you repeat the call within
+        each `lease`, up to `max_work`.
+        """
+
+        def decide(workspace: Workspace, now: Instant) -> Workspace:
+            policy, own = self._books.policy_of(workspace), workspace.own
+            limit = format_duration(policy.max_work)
+            if workspace.ended_at is not None:
+                raise Refused(f"the owner of workspace {id!r} has ended")
+            if duration is not None and not 0 < duration <= policy.max_work:
+                raise Invalid("for", f"a hold lasts more than 0s, and at most max_work, which is {limit}")
+            for name, lease in own.leases.items():
+                replaced = name == key and (duration is not None or lease.until is not None)
+                if replaced or lease.released_at(now, policy):
+                    own = fold(own, Released(name, reusable=True), now, policy)
+            if key not in own.leases and len(own.leases) >= MAX_LEASES:
+                raise Refused(f"a workspace may have at most {MAX_LEASES} holds")
+            if key in own.leases and own.leases[key].is_spent(now, policy):
+                raise Refused(f"the hold {key!r} has reached max_work, which is {limit}")
+            own = fold(own, Opened(key, HOLD, None if duration is None else now + duration), now, policy)
+            return workspace.with_own(fold(own, Progressed(key), now, policy), now)
+
+        return await self._books.update(id, decide)
+
+    async def release(self, id: str, key: str) -> Workspace:
+        """End a hold. A full idle interval starts now."""
+
+        def decide(workspace: Workspace, now: Instant) -> Workspace:
+            if key not in workspace.own.leases:
+                raise NotFound(f"workspace {id!r} has no hold {key!r}")
+            own = fold(workspace.own, Released(key, reusable=True), now, self._books.policy_of(workspace))
+            return replace(workspace, own=own).disturbed()
+
+        return await self._books.update(id, decide)
+
+    def _accepted(self, workspace: Workspace, session_id: str) -> Accepted:
+        # By the state and not by what this write changed, so that a repeat gets the same answer.
+        if workspace.state.running or not workspace.wake_owed:
+            return Accepted(workspace.state, False)
+        session, policy = workspace.sessions[session_id], self._books.policy_of(workspace)
+        live = any(lease.is_live(self._books.clock.now(), policy) for lease in session.leases.values())
+        return Accepted(workspace.state, session.turn_open or live)
+
+
+def _session(workspace: Workspace, session_id: str) -> Session:
+    if session_id not in workspace.sessions:
+        raise NotFound(f"workspace {workspace.id!r} has no session {session_id!r}")
+    return workspace.sessions[session_id]
+
+
+def _known_idle(workspace: Workspace) -> Workspace:
+    """Having closed its last session is evidence of idleness. Never having had one is not."""
+    return replace(workspace, own=replace(workspace.own, activity=Activity.IDLE))
+
+
+async def _join(tx: Transaction, workspace: Workspace, session_id: str, task_id: str | None) -> Workspace:
+    if not session_id:
+        raise Invalid("sessions", "a session's id cannot be empty")
+    known = workspace.sessions.get(session_id)
+    if known and task_id in (None, known.task_id):
+        return workspace
+    if known is None and len(workspace.sessions) >= MAX_SESSIONS:
+        raise Refused(f"a workspace may have at most {MAX_SESSIONS} sessions")
+    session = known or Session()
+    if task_id:
+        task = await bind(tx, task_id, workspace.id)
+        session = replace(session, task_id=task_id, task_ended_at=task.ended_at if task.status.done else None)
+    sessions = {**workspace.sessions, session_id: session}
+    if known and known.task_id and all(each.task_id != known.task_id for each in sessions.values()):
+        await unbind(tx, known.task_id, workspace.id, cancel=False)
+    return replace(workspace, sessions=sessions).disturbed(tx.now)

@@ -1,0 +1,209 @@
+"""Waiting for the earliest due time in each lane, and acting on it.
+
+Each runtime has two lanes. One holds sleeps, which can be paused and throttled. The other holds all that
+must not wait behind them: wakes, wake-ups, takeovers, keepalives and requests.
+"""
+
+from collections.abc import Awaitable, Callable, Mapping
+from dataclasses import replace
+from functools import partial
+
+import anyio
+from anyio.abc import TaskGroup
+
+from idleness.durations import Instant, earliest
+from idleness.errors import NotFound, StoreError
+from idleness.ports import Call, Runtime
+from idleness.records import Due, Lane
+from idleness.sleep.books import Books, Transaction, log
+from idleness.sleep.children import Tasks
+from idleness.sleep.claims import CLAIM_LASTS, dequeued, settled
+from idleness.sleep.evidence import Reader
+from idleness.sleep.gates import is_paused
+from idleness.sleep.limits import Limits, Throttle
+from idleness.sleep.runs import Kind, Phase, Refusal, Run, SleepRefused, Trigger
+from idleness.sleep.schedule import needs_wake
+from idleness.sleep.sleeping import admit_sleep, admit_takeover, sleep
+from idleness.sleep.states import State
+from idleness.sleep.sweep import QUEUE, Sweep
+from idleness.sleep.waking import deliver, wake
+from idleness.workspace import Workspace
+
+_DUE: tuple[Due, ...] = ("tend_at", "sleep_at")
+_BETWEEN_SWEEPS = 100
+"""Milliseconds. A busy fleet's due workspaces share sweeps, and so share rows in the store."""
+_MAX_TENDED = 1024
+
+
+class Scheduler:
+    def __init__(
+        self, books: Books, reader: Reader, tasks: Tasks, runtimes: Mapping[str, Runtime], limits: Limits
+    ) -> None:
+        self._books, self._reader, self._tasks = books, reader, tasks
+        self._runtimes, self._limits = runtimes, limits
+        self._throttle = Throttle(books.clock, limits)
+        self._lanes = [Lane(books.owner, runtime, due) for due in _DUE for runtime in runtimes]
+        self._alarms: dict[Lane, tuple[Instant, anyio.Event]] = {}
+        self._tended: dict[Lane, int] = dict.fromkeys(self._lanes, 0)
+        books.on_workspace.append(self._nudge)
+
+    async def run(self) -> None:
+        self._books.watch.resumed()
+        async with anyio.create_task_group() as group:
+            group.start_soon(self._books.watch.run)
+            for lane in self._lanes:
+                group.start_soon(self._follow, lane, group)
+
+    async def once(self) -> None:
+        for lane in self._lanes:
+            error = None
+            async with anyio.create_task_group() as group:
+                try:
+                    due = await self._books.store.earliest_due(lane)
+                    if due is not None and due <= self._books.clock.now():
+                        await self._work(lane, group)
+                except StoreError as raised:
+                    error = raised
+            if error:
+                self._books.note(error)
+                raise error
+
+    async def sleep(self, id: str, trigger: Trigger) -> Run:
+        """A sleep that somebody is waiting for. It counts against the limits, unless it is forced."""
+        runtime = (await self._books.need(Workspace, id)).runtime
+        if trigger is Trigger.FORCED:
+            return await self._sleep(id, trigger)
+        if not self._throttle.try_acquire(runtime):
+            raise SleepRefused(Refusal.THROTTLED)
+        try:
+            return await self._sleep(id, trigger)
+        finally:
+            self._throttle.release(runtime)
+
+    async def tend(self, id: str) -> None:
+        """Do whatever the workspace is owed, other than a scheduled sleep. The id is all that we trust."""
+
+        async def refresh(tx: Transaction) -> Workspace:
+            return tx.put(await settled(tx, id))
+
+        books = self._books
+        workspace = await books.change(id, refresh)
+        runtime = self._runtimes[workspace.runtime]
+        if workspace.queued and workspace.queued.kind is Kind.SLEEP and not workspace.claim:
+            await self._queued_sleep(id)
+        if workspace.state is State.STOPPING and (holder := await admit_takeover(books, id)):
+            await sleep(holder, self._reader, runtime)
+        review = workspace.waits_at is not None and workspace.waits_at <= books.clock.now()
+        if review:
+            await self._tasks.review(id)
+        if not workspace.state.running:
+            await wake(books, id, runtime)
+        if review and await deliver(books, id, runtime):
+            await self._tasks.review(id)
+        if workspace.state.running and workspace.keepalive_at and workspace.keepalive_at <= books.clock.now():
+            await self._keep_alive(id, runtime)
+
+    async def _follow(self, lane: Lane, group: TaskGroup) -> None:
+        clock, failing = self._books.clock, False
+        while True:
+            # Set before the read, so that a write during the read still rings it.
+            nudged, wake_at = anyio.Event(), clock.now() + self._limits.poll
+            self._alarms[lane] = wake_at, nudged
+            try:
+                due = await self._books.store.earliest_due(lane)
+                failing = False
+                if due is None or due > clock.now():
+                    wake_at = earliest(wake_at, due) or wake_at
+                elif await self._work(lane, group):
+                    await clock.sleep(_BETWEEN_SWEEPS if lane.due == "sleep_at" else _BETWEEN_SWEEPS // 10)
+                    continue
+                else:
+                    nudged = anyio.Event()
+            except StoreError as error:
+                self._books.note(error)
+                if not failing:
+                    log.warning("nothing will sleep until the store works again: %s", error)
+                failing = True
+            with clock.move_on_after(min(wake_at - clock.now(), self._limits.poll)):
+                await nudged.wait()
+
+    def _nudge(self, workspace: Workspace) -> None:
+        for due in _DUE:
+            at = getattr(workspace, due)
+            alarm = at is not None and self._alarms.get(Lane(workspace.owner, workspace.runtime, due))
+            if alarm and at < alarm[0]:
+                alarm[1].set()
+
+    async def _work(self, lane: Lane, group: TaskGroup) -> bool:
+        """Start what is due in the lane. Return False if it is held up."""
+        books, now = self._books, self._books.clock.now()
+        if lane.due == "tend_at":
+            room = min(QUEUE, _MAX_TENDED - self._tended[lane])
+            for id in await books.store.take_due(lane, now, room, now + CLAIM_LASTS):
+                self._tended[lane] += 1
+                group.start_soon(self._guarded, id, partial(self.tend, id), partial(self._tended_one, lane))
+            return room > 0
+
+        def start_sleep(id: str) -> None:
+            due_sleep = partial(self._sleep, id, Trigger.DUE)
+            group.start_soon(self._guarded, id, due_sleep, partial(self._throttle.release, lane.runtime))
+
+        continues = None
+        while not await is_paused(books):
+            run = await Sweep(books, self._reader, self._limits, self._throttle, lane).run(
+                start_sleep, continues
+            )
+            continues = run.id if run.phase is Phase.BUDGET_CONTINUATION else None
+            if not continues and len(run.queue or ()) < QUEUE:
+                return True
+        return False
+
+    def _tended_one(self, lane: Lane) -> None:
+        self._tended[lane] -= 1
+
+    async def _guarded(self, id: str, act: Callable[[], Awaitable[object]], done: Callable[[], None]) -> None:
+        """One workspace's trouble must not end the sweep. It comes due again by itself."""
+        try:
+            await act()
+        except (SleepRefused, NotFound):
+            pass
+        except Exception as error:
+            trace = None if isinstance(error, StoreError) else error
+            log.warning("could not attend to %s: %s", id, error, exc_info=trace)
+        finally:
+            done()
+
+    async def _sleep(self, id: str, trigger: Trigger) -> Run:
+        holder = await admit_sleep(self._books, id, trigger)
+        run = await sleep(holder, self._reader, self._runtimes[holder.workspace.runtime])
+        if needs_wake(holder.workspace):
+            await wake(self._books, id, self._runtimes[holder.workspace.runtime])
+        return run
+
+    async def _queued_sleep(self, id: str) -> None:
+        async def refuse(reason: str, tx: Transaction) -> None:
+            workspace = await tx.need(Workspace, id)
+            if workspace.queued and workspace.queued.kind is Kind.SLEEP:
+                tx.put(await dequeued(tx, workspace, lambda run: run.aborted(reason, tx.now)))
+
+        try:
+            # As due, so that it skips nothing if the request has been withdrawn meanwhile.
+            await self.sleep(id, Trigger.DUE)
+        except SleepRefused as refusal:
+            await self._books.change(id, partial(refuse, refusal.reason))
+
+    async def _keep_alive(self, id: str, runtime: Runtime) -> None:
+        books, keepalive = self._books, getattr(runtime, "keepalive", None)
+
+        def next_time(workspace: Workspace, now: Instant) -> Workspace:
+            return replace(workspace, keepalive_at=keepalive and now + books.policy_of(workspace).keepalive)
+
+        await books.update(id, next_time)
+        workspace, verdict = await self._reader.read(id)
+        # While our own sleep is under way or failing, the provider's would stop it without a snapshot.
+        if keepalive and (not verdict.idle or workspace.claim or workspace.sleep_failures):
+            call = Call(id, "", workspace.fence, None, workspace.labels)
+            try:
+                await books.clock.within(books.policy_of(workspace).runtime_timeout, partial(keepalive, call))
+            except Exception as error:
+                log.warning("keepalive of %s failed: %s", id, error)

@@ -1,0 +1,130 @@
+"""One sweep: take the workspaces that are due to sleep, look at each afresh, and start the idle ones."""
+
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import replace
+
+import anyio
+from anyio.abc import ObjectSendStream
+
+from idleness.durations import Instant
+from idleness.errors import Conflict, NotFound, StoreError, UnreadableRecord
+from idleness.records import Lane, Query
+from idleness.sleep.books import Books, Transaction, log
+from idleness.sleep.claims import CLAIM_LASTS
+from idleness.sleep.evidence import Reader
+from idleness.sleep.limits import Limits, Throttle
+from idleness.sleep.runs import Action, Category, Deferred, Kind, Phase, Run, Trigger
+from idleness.sleep.schedule import retry_at
+from idleness.verdict import Verdict
+from idleness.workspace import Deferral, Workspace
+
+QUEUE = 256
+"""The most workspaces in one sweep. If there are more, the next sweep starts at once."""
+
+
+class Sweep:
+    """The queue is only a list of names. Every decision is made again, under the claim, at the gates."""
+
+    def __init__(self, books: Books, reader: Reader, limits: Limits, throttle: Throttle, lane: Lane) -> None:
+        self._books, self._reader, self._throttle, self._lane = books, reader, throttle, lane
+        now = books.clock.now()
+        self._ends_at = now + limits.sweep_budget
+        self._last_start = self._ends_at - limits.sweep_budget // 10
+        run = Run.new(Kind.SWEEP, Trigger.DUE, None, books.policy.digest, now).admitted(now)
+        self._run = replace(run, expires_at=self._ends_at + CLAIM_LASTS)
+        self._deferred: list[Deferred] = []
+        self._waiting: list[str] = []
+
+    async def run(self, start_sleep: Callable[[str], None], continues: str | None = None) -> Run:
+        """Call `start_sleep` for each idle workspace, with room acquired for it. It must not block."""
+        books, clock = self._books, self._books.clock
+        await self._settle_dead_sweeps()
+        await self._record(replace(self._run, continues=continues))
+        try:
+            queue = await books.store.take_due(self._lane, clock.now(), QUEUE, self._ends_at)
+            await self._record(replace(self._run, phase=Phase.STARTED, queue=tuple(queue)))
+        except StoreError:
+            await self._record(self._run.failed(Category.STORE_UNAVAILABLE, clock.now()))
+            raise
+        self._waiting = list(queue)
+
+        send, idle = anyio.create_memory_object_stream[str](QUEUE)
+        with send, idle, clock.move_on_after(self._last_start - clock.now()):
+            async with anyio.create_task_group() as group:
+                group.start_soon(self._examine_all, queue, send)
+                async for id in idle:
+                    await self._throttle.acquire(self._lane.runtime)
+                    if clock.now() >= self._last_start:
+                        self._throttle.release(self._lane.runtime)
+                        continue
+                    self._waiting.remove(id)
+                    start_sleep(id)
+
+        async with anyio.create_task_group() as group:
+            for id in self._waiting:
+                group.start_soon(self._put_back, id)
+        phase = Phase.BUDGET_CONTINUATION if self._waiting else Phase.COMPLETED
+        run = replace(self._run, deferred=tuple(self._deferred), handoff=tuple(self._waiting))
+        await self._record(run.ended(phase, clock.now()))
+        return self._run
+
+    async def _examine_all(self, queue: list[str], idle: ObjectSendStream[str]) -> None:
+        # Side by side, so that one slow lookup delays no other workspace.
+        async with idle, anyio.create_task_group() as group:
+            for id in queue:
+                group.start_soon(self._examine, id, idle)
+
+    async def _examine(self, id: str, idle: ObjectSendStream[str]) -> None:
+        try:
+            seen, verdict = await self._reader.read(id)
+            if verdict.idle and not self._books.policy_of(seen).observe:
+                return await idle.send(id)
+            workspace = await self._books.change(id, lambda tx: self._leave_awake(tx, seen, verdict))
+            self._deferred.append(
+                Deferred(id, seen.evidence_version, verdict.reason.value, workspace.sleep_at)
+            )
+        except NotFound:
+            pass
+        except Exception as error:
+            # It comes back to the lane when this sweep's time is up.
+            log.warning("sweep %s could not read %s: %s", self._run.id, id, error)
+            self._deferred.append(Deferred(id, 0, Category.of(error).value, self._ends_at))
+        self._waiting.remove(id)
+
+    async def _leave_awake(self, tx: Transaction, seen: Workspace, verdict: Verdict) -> Workspace:
+        workspace, now = await tx.need(Workspace, seen.id), tx.now
+        if workspace.evidence_version != seen.evidence_version:
+            return tx.put(workspace)
+        if not verdict.idle:
+            until = retry_at(workspace, verdict, now, self._books.policy_of(workspace))
+            return tx.put(replace(workspace, deferral=Deferral(verdict.reason, until)))
+        return tx.put(workspace if workspace.observed.since else _observe(tx, workspace, verdict, now))
+
+    async def _put_back(self, id: str) -> None:
+        with suppress(NotFound, StoreError):
+            await self._books.update(id, lambda workspace, _: workspace)
+
+    async def _record(self, run: Run) -> None:
+        async def decide(tx: Transaction) -> Run:
+            stored = await tx.get(Run, run.id)
+            return stored if stored and stored.finished else tx.overwrite(run)
+
+        self._run = await self._books.change(run.id, decide)
+
+    async def _settle_dead_sweeps(self) -> None:
+        store, now = self._books.store, self._books.clock.now()
+        with suppress(Conflict, UnreadableRecord):
+            if dead := await store.find(Query(Run, order="expires_at", up_to=now, limit=QUEUE)):
+                await store.commit([run.failed(Category.OWNER_LOST, now) for run in dead])
+
+
+def _observe(tx: Transaction, workspace: Workspace, verdict: Verdict, now: Instant) -> Workspace:
+    """Record the sleep that would have begun here."""
+    run = (
+        tx.new_run(Kind.OBSERVED_SLEEP, Trigger.DUE, workspace).admitted(now).begin(Action.BEFORE_SLEEP, now)
+    )
+    run = run.resting_on(verdict, workspace.evidence_version)
+    tx.put(replace(run, reason=verdict.reason.value, lapsed=verdict.lapsed).completed(now))
+    observed = replace(workspace.observed, sleeps=workspace.observed.sleeps + 1, since=now)
+    return replace(workspace, observed=observed, deferral=None)

@@ -1,0 +1,118 @@
+"""Waking a workspace, and telling it that its waits have resolved."""
+
+from collections.abc import Awaitable, Callable
+from dataclasses import replace
+from functools import partial
+
+from idleness.errors import ClaimLost, Refused, StillAsleep
+from idleness.ports import Call, Runtime
+from idleness.sleep.books import Books, Transaction
+from idleness.sleep.claims import Change, Holder, admit, asked_delay, settled, withdrawn
+from idleness.sleep.evidence import open_waits
+from idleness.sleep.runs import Action, Category, Kind, Run, Status, Trigger
+from idleness.sleep.schedule import needs_wake, wake_failed
+from idleness.sleep.states import State, Step
+from idleness.waits import Wait
+from idleness.workspace import Queued, Workspace
+
+
+async def request_wake(books: Books, id: str) -> Workspace:
+    """Valid in every state, and durable. It aborts a sleep in preparation, and cuts short a back-off."""
+
+    async def decide(tx: Transaction) -> Workspace:
+        workspace = await settled(tx, id)
+        if workspace.ended_at is not None:
+            raise Refused(f"the owner of workspace {id!r} has ended")
+        if workspace.queued and workspace.queued.kind is Kind.SLEEP:
+            workspace = await withdrawn(tx, workspace)
+        workspace = replace(workspace.wanted(tx.now), wake_after=None)
+        if needs_wake(workspace) and not workspace.claim and not workspace.queued:
+            run = tx.put(tx.new_run(Kind.WAKE, Trigger.REQUESTED, workspace))
+            workspace = replace(workspace, queued=Queued(run.id, Kind.WAKE, tx.now))
+        return tx.put(workspace)
+
+    return await books.change(id, decide)
+
+
+async def wake(books: Books, id: str, runtime: Runtime) -> Run | None:
+    """Make one attempt, if a wake is owed and due. A new claim gives it a newer token than any stop's."""
+
+    async def decide(tx: Transaction) -> Holder | None:
+        workspace = await settled(tx, id)
+        if workspace.claim or not needs_wake(workspace) or tx.now < (workspace.wake_after or 0):
+            return None
+        waking = workspace.step(Step.WAKE, tx.now, books.policy_of(workspace))
+        holder = await admit(tx, waking, Kind.WAKE, Trigger.DUE)
+        holder.run = tx.put(holder.run.begin(Action.WAKE, tx.now, snapshot_id=workspace.snapshot_id))
+        return holder
+
+    holder = await books.change(id, decide)
+    if holder is None:
+        return None
+
+    async def woken(tx: Transaction, workspace: Workspace) -> Workspace:
+        return workspace.step(Step.WOKEN, tx.now, holder.policy)
+
+    return await _attempt(holder, partial(holder.ask, runtime.wake, holder.workspace.snapshot), woken)
+
+
+async def deliver(books: Books, id: str, runtime: Runtime) -> Run | None:
+    """Deliver the wake-ups of an awake workspace. Each is marked only afterwards, so at least once."""
+    notify: Callable[[Call, Wait], Awaitable[None]] | None = getattr(runtime, "notify", None)
+
+    async def decide(tx: Transaction) -> tuple[Holder, list[Wait]] | None:
+        workspace = await settled(tx, id)
+        if workspace.claim or workspace.state is not State.AWAKE or tx.now < (workspace.wake_after or 0):
+            return None
+        waits = [wait for wait in await open_waits(books.store, workspace) if wait.undelivered]
+        return (await admit(tx, workspace, Kind.NOTIFY, Trigger.DUE), waits) if waits else None
+
+    admitted = await books.change(id, decide)
+    if admitted is None:
+        return None
+    holder, waits = admitted
+
+    async def tell(wait: Wait, call: Call) -> None:
+        if notify:  # Without it, being awake is all that the workspace can be told.
+            await notify(call, wait)
+
+    async def mark(wait: Wait, tx: Transaction, workspace: Workspace) -> Workspace:
+        stored = await tx.get(Wait, wait.id)
+        if stored and stored.undelivered:
+            tx.put(replace(stored, released_at=tx.now))
+        return replace(workspace.wanted(tx.now), wake_failures=0, wake_after=None)
+
+    async def tell_each() -> None:
+        for wait in waits:
+            await holder.write(holder.run.begin(Action.NOTIFY, books.clock.now(), wait_id=wait.id))
+            await holder.ask(partial(tell, wait))
+            await holder.write(holder.run.close(Status.COMMITTED, books.clock.now()), partial(mark, wait))
+
+    return await _attempt(holder, tell_each)
+
+
+async def _attempt(holder: Holder, act: Callable[[], Awaitable[None]], done: Change | None = None) -> Run:
+    """A failure leaves what is owed still owed, and backs off. We never give up."""
+    books = holder.books
+
+    async def failed(error: Exception, tx: Transaction, workspace: Workspace) -> Workspace:
+        if isinstance(error, StillAsleep) and workspace.state is State.WAKING:
+            return workspace.step(Step.STILL_ASLEEP, tx.now, holder.policy)
+        return wake_failed(workspace, tx.now, asked_delay(error))
+
+    try:
+        try:
+            async with holder.renewing():
+                await act()
+        except ClaimLost:
+            raise
+        except Exception as error:
+            holder.log(error)
+            await holder.write(
+                holder.run.failed(Category.of(error), books.clock.now()), partial(failed, error)
+            )
+        else:
+            await holder.write(holder.run.completed(books.clock.now()), done)
+    except ClaimLost:
+        return await books.need(Run, holder.run.id)
+    return holder.run

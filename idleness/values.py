@@ -1,0 +1,39 @@
+"""The base of every plain value, and its one JSON form."""
+
+from collections.abc import Callable
+from functools import cache
+from hashlib import blake2b
+from typing import Any, Self
+
+from pydantic import ConfigDict, TypeAdapter
+from pydantic.alias_generators import to_camel
+
+CAMEL_CASE = ConfigDict(alias_generator=to_camel, validate_by_name=True, serialize_by_alias=True)
+
+
+_adapter: Callable[[type], TypeAdapter[Any]] = cache(TypeAdapter)
+
+
+class Value:
+    """A frozen dataclass that reads and writes itself as camelCase JSON."""
+
+    __slots__ = ()
+    __pydantic_config__ = CAMEL_CASE
+
+    @classmethod
+    def from_json(cls, text: str | bytes) -> Self:
+        value: Self = _adapter(cls).validate_json(text)
+        return value
+
+    def to_json(self) -> str:
+        """The stored form. It spells out defaults, so that a later default cannot change its meaning."""
+        return _adapter(type(self)).dump_json(self).decode()
+
+    def to_dict(self) -> dict[str, Any]:
+        plain: dict[str, Any] = _adapter(type(self)).dump_python(self, mode="json")
+        return plain
+
+
+def digest(*parts: object) -> str:
+    """A short, stable and opaque name for `parts`."""
+    return blake2b(ascii(parts).encode(), digest_size=10).hexdigest()

@@ -1,0 +1,212 @@
+"""The workspace record: what sleeps, and all that is needed to decide about it."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from enum import StrEnum
+
+from idleness.classifier import Evidence, classify_session_idleness, combine, lease_blockers, work_clock
+from idleness.durations import Duration, Instant
+from idleness.ledger import fold, worked
+from idleness.policy import Policy
+from idleness.session import Session
+from idleness.signals import AgentEnded
+from idleness.sleep.runs import Kind
+from idleness.sleep.states import State, Step, after
+from idleness.values import Value
+from idleness.verdict import Blocker, Reason, Verdict
+
+
+class Attention(StrEnum):
+    """Why a person should look at a workspace."""
+
+    SLEEP_FAILING = "sleep_failing"
+    WAKE_FAILING = "wake_failing"
+    BLOCKED = "blocked"
+
+
+@dataclass(frozen=True, slots=True)
+class Claim(Value):
+    """One run's sole right to act on the workspace."""
+
+    run_id: str
+    expires_at: Instant
+
+
+@dataclass(frozen=True, slots=True)
+class Queued(Value):
+    """A run that somebody asked for, and that the owner has yet to admit."""
+
+    run_id: str
+    kind: Kind
+    since: Instant
+
+
+@dataclass(frozen=True, slots=True)
+class Deferral(Value):
+    """What a sweep learnt that the record alone does not show. New evidence voids it."""
+
+    reason: Reason
+    until: Instant
+
+
+@dataclass(frozen=True, slots=True)
+class Observed(Value):
+    """The sleeps that observe mode would have made."""
+
+    sleeps: int = 0
+    unprompted: int = 0
+    """How many of them ended with the agent working by itself: those would have lost work."""
+    slept_for: Duration = 0
+    since: Instant | None = None
+    """When the present one began."""
+
+    def ended(self, now: Instant, *, prompted: bool) -> "Observed":
+        if self.since is None:
+            return self
+        return Observed(self.sleeps, self.unprompted + (not prompted), self.slept_for + now - self.since)
+
+
+@dataclass(frozen=True, slots=True)
+class TaskEvidence:
+    """What the lookups found for one session."""
+
+    child_work: Sequence[Blocker] | None
+    done: bool
+    ended_at: Instant | None
+
+
+@dataclass(frozen=True, slots=True)
+class Workspace(Value):
+    """An agent process, a container or a VM. It sleeps when all its sessions are idle."""
+
+    id: str
+    owner: str
+    runtime: str
+    created_at: Instant
+    state_since: Instant
+    state: State = State.AWAKE
+    name: str | None = None
+    labels: Mapping[str, str] = field(default_factory=dict)
+    policy: Mapping[str, int | bool] = field(default_factory=dict)
+    """Overrides of its owner's policy."""
+    token_hash: str | None = None
+    ended_at: Instant | None = None
+    """When its owner went away for good, as a proxy does."""
+
+    sessions: Mapping[str, Session] = field(default_factory=dict)
+    own: Session = field(default_factory=Session)
+    """The ledger of what belongs to no session: holds, registration and wakes."""
+    cannot_reopen: bool = False
+    evidence_version: int = 0
+    """Grows with work and with changes to children and waits. Heartbeats leave it alone."""
+
+    claim: Claim | None = None
+    fence: int = 0
+    """The token of the latest claim."""
+    queued: Queued | None = None
+    wake_owed: bool = False
+    snapshot_id: str | None = None
+    snapshot: str | None = None
+    """The runtime's reference to the snapshot that a wake will use."""
+    sleep_failures: int = 0
+    wake_failures: int = 0
+    """Failed wakes and deliveries in a row."""
+    sleep_after: Instant | None = None
+    wake_after: Instant | None = None
+    deferral: Deferral | None = None
+    waits_at: Instant | None = None
+    """When its waits next need looking at."""
+    keepalive_at: Instant | None = None
+
+    sleeps: int = 0
+    slept_for: Duration = 0
+    """Not counting the present sleep."""
+    observed: Observed = Observed()
+
+    # `idleness.sleep.schedule` derives these on every write.
+    reason: Reason | None = None
+    blocked_since: Instant | None = None
+    attention: Attention | None = None
+    sleep_at: Instant | None = None
+    tend_at: Instant | None = None
+
+    version: int = 0
+
+    def verdict(
+        self,
+        now: Instant,
+        policy: Policy,
+        tasks: Mapping[str, TaskEvidence] | None = None,
+        *,
+        requested: bool = False,
+        resumed_at: Instant | None = None,
+    ) -> Verdict:
+        """Classify every session. Without `tasks` it sees no children, so it is good for scheduling only."""
+        blockers = list(lease_blockers(self.own, now, policy, resumed_at)) if self.sessions else []
+        if self.cannot_reopen:
+            blockers.append(Blocker(Reason.CANNOT_REOPEN, "agent", self.created_at))
+        work_at = work_clock(self.own, now, policy)
+        verdicts = []
+        for name, session in (self.sessions or {"": self.own}).items():
+            hint = TaskEvidence((), session.task_ended_at is not None, session.task_ended_at)
+            task = tasks.get(name, hint) if tasks else hint
+            evidence = Evidence(
+                session, task.child_work, task.done, task.ended_at, work_at, requested, resumed_at
+            )
+            verdict = classify_session_idleness(evidence, now, policy)
+            if tasks is not None and name:
+                verdict = replace(verdict, blockers=tuple(replace(b, session=name) for b in verdict.blockers))
+            verdicts.append(verdict)
+        if len(verdicts) == 1 and not blockers and not self.own.leases:
+            return verdicts[0]
+        verdict = combine(verdicts, blockers)
+        holds = (lease.lapse(now, policy) for lease in self.own.leases.values() if self.sessions)
+        return replace(verdict, lapsed=(*verdict.lapsed, *filter(None, holds)))
+
+    def with_session(self, name: str, session: Session, now: Instant) -> "Workspace":
+        before = self.sessions.get(name) or Session()
+        changed = replace(self, sessions={**self.sessions, name: session})
+        if session.version == before.version:
+            return changed
+        return changed._worked(now, prompted=session.prompted_at != before.prompted_at)
+
+    def with_own(self, own: Session, now: Instant) -> "Workspace":
+        changed = replace(self, own=own)
+        return changed if own.version == self.own.version else changed._worked(now, prompted=True)
+
+    def disturbed(self, at: Instant | None = None) -> "Workspace":
+        """The evidence changed, and with `at` the work clock moved, but nothing in the workspace must run."""
+        own = self.own if at is None else worked(self.own, at)
+        return replace(self, own=own, evidence_version=self.evidence_version + 1, deferral=None)
+
+    def wanted(self, now: Instant) -> "Workspace":
+        """Somebody needs it awake, and for a whole idle interval."""
+        return replace(self.with_own(worked(self.own, now), now), wake_owed=self.state is not State.AWAKE)
+
+    def _worked(self, now: Instant, *, prompted: bool) -> "Workspace":
+        return replace(
+            self,
+            evidence_version=self.evidence_version + 1,
+            deferral=None,
+            wake_owed=self.wake_owed or not self.state.running,
+            observed=self.observed.ended(now, prompted=prompted),
+        )
+
+    def step(self, step: Step, now: Instant, policy: Policy) -> "Workspace":
+        """Take one step of the state table, with all that the new state implies."""
+        state = after(self.state, step)
+        moved = self
+        if state is not self.state:
+            slept = max(0, now - self.state_since) if self.state is State.ASLEEP else 0
+            moved = replace(self, state=state, state_since=now, slept_for=self.slept_for + slept)
+        if step in (Step.WOKEN, Step.STARTED_OUTSIDE):
+            moved = replace(moved.disturbed(now), wake_failures=0, wake_after=None)
+        if step is Step.STOPPED:
+            moved = replace(moved, sleeps=self.sleeps + 1, sleep_failures=0, sleep_after=None)
+        if state is State.ASLEEP:
+            sessions = {name: fold(each, AgentEnded(), now, policy) for name, each in self.sessions.items()}
+            holds = {key: lease for key, lease in self.own.leases.items() if lease.is_live(now, policy)}
+            moved = replace(moved, sessions=sessions, own=replace(self.own, leases=holds))
+        if state is State.AWAKE or step is Step.STILL_ASLEEP:
+            moved = replace(moved, wake_owed=False)
+        return moved
