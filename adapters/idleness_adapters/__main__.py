@@ -1,0 +1,3 @@
+from idleness_adapters.cli import main
+
+main(prog_name="idleness")

@@ -1,0 +1,30 @@
+"""`idleness classify`."""
+
+import click
+from pydantic import ValidationError
+
+from idleness import Invalid, Policy, Question
+from idleness_adapters.cli.settings import Settings, with_settings
+from idleness_adapters.lines import open_lines, read_lines
+from idleness_adapters.problems import first_problem
+
+
+@click.command()
+@with_settings(Policy, db=False)
+@click.argument("file", default="-", type=click.Path(exists=True, dir_okay=False, allow_dash=True))
+@click.option("--json", is_flag=True, expose_value=False, help="It always prints JSON.")
+def classify(settings: Settings, file: str) -> None:
+    """Classify evidence that you keep yourself: a line of JSON in, a verdict out.
+
+    \b
+    Example:
+      echo '{"now": 1000000, "state": {"activity": "idle", "activityAt": 0},
+             "childWork": {"outcome": "not_checked"}}' | tr -d '\\n' | idleness classify
+    """
+    with open_lines(file) as lines:
+        for place, value in read_lines(lines, "standard input" if file == "-" else file):
+            try:
+                question = Question.model_validate(value)
+            except ValidationError as error:
+                raise Invalid(place, ": ".join(filter(None, first_problem(error)))) from None
+            click.echo(question.verdict(settings.policy).to_json())

@@ -1,0 +1,147 @@
+"""Settings from flags, `IDLENESS_*` variables and the TOML file, in that order of precedence."""
+
+import os
+import tomllib
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from functools import wraps
+from pathlib import Path
+from typing import Any, TypeVar
+
+import click
+from pydantic import BaseModel, BeforeValidator, ValidationError
+from pydantic.fields import FieldInfo
+
+from idleness import Invalid, Limits, Policy, Retention
+from idleness.durations import format_duration, parse_duration
+from idleness_adapters.home import default_db
+from idleness_adapters.problems import first_problem, unknown
+
+Model = TypeVar("Model", bound=BaseModel)
+Command = Callable[..., Any]
+
+_TABLES: dict[str, type[BaseModel]] = {"policy": Policy, "retention": Retention, "limits": Limits}
+_OTHER_KEYS = ("db",)
+
+
+@dataclass(frozen=True, slots=True)
+class Settings:
+    db: str
+    policy: Policy
+    retention: Retention
+    limits: Limits
+    config: Path | None
+    file: Mapping[str, Any]
+    """All that the configuration file holds."""
+
+
+class DurationType(click.ParamType[int]):
+    name = "duration"
+
+    def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> int:
+        try:
+            return parse_duration(value)
+        except ValueError as error:
+            self.fail(str(error), param, ctx)
+
+
+def with_settings(*flags: type[BaseModel], db: bool = True) -> Callable[[Command], Command]:
+    """Give a command a `settings` argument, with a flag for each field of these models."""
+    fields = {name: field for model in flags for name, field in model.model_fields.items()}
+
+    def decorate(command: Command) -> Command:
+        @wraps(command)
+        def call(config: Path | None, db: str | None = None, **arguments: Any) -> Any:
+            given = {name: arguments.pop(name) for name in fields}
+            return command(settings=load(config, db, given), **arguments)
+
+        options = [_option(name, field) for name, field in fields.items()]
+        options.append(
+            click.option("--config", type=Path, envvar="IDLENESS_CONFIG", metavar="FILE", help="A TOML file.")
+        )
+        if db:
+            text = "A SQLite path or a PostgreSQL URL. [default: a private file in your state directory]"
+            options.append(click.option("--db", envvar="IDLENESS_DB", metavar="PATH|URL", help=text))
+        # Click lists options in reverse, so these come after the command's own.
+        own = call.__dict__.pop("__click_params__", [])
+        for option in reversed(options):
+            option(call)
+        call.__dict__["__click_params__"] += own
+        return call
+
+    return decorate
+
+
+def load(config: Path | None, db: str | None, flags: Mapping[str, Any]) -> Settings:
+    file = _read(config) if config else {}
+    if config and not db and "db" in file:
+        if not isinstance(file["db"], str):
+            raise Invalid(f"{config}, db", "must be a path or a URL, in quotes")
+        db = file["db"] if "://" in file["db"] else str(config.parent / Path(file["db"]).expanduser())
+    return Settings(
+        db if db and "://" in db else str(Path(db or default_db()).expanduser().absolute()),
+        _layered(Policy, file.get("policy", {}), f"{config}, [policy]", flags),
+        _layered(Retention, file.get("retention", {}), f"{config}, [retention]", flags),
+        _layered(Limits, file.get("limits", {}), f"{config}, [limits]", flags),
+        config,
+        file,
+    )
+
+
+def _read(config: Path) -> dict[str, Any]:
+    try:
+        file = tomllib.loads(config.read_text(encoding="utf-8-sig"))
+    except OSError as error:
+        raise Invalid(str(config), str(error.strerror)) from None
+    except UnicodeDecodeError:
+        raise Invalid(str(config), "not UTF-8 text; save the file as UTF-8") from None
+    except tomllib.TOMLDecodeError as error:
+        raise Invalid(str(config), f"not valid TOML: {error}") from None
+    for key in file:
+        if table := next((name for name, model in _TABLES.items() if key in model.model_fields), None):
+            raise Invalid(str(config), f"{key!r} belongs under [{table}]")
+        if key not in (*_TABLES, *_OTHER_KEYS):
+            raise Invalid(str(config), unknown("key", key, (*_TABLES, *_OTHER_KEYS)))
+    return file
+
+
+def _layered(model: type[Model], table: object, place: str, flags: Mapping[str, Any]) -> Model:
+    if not isinstance(table, dict):
+        raise Invalid(place, "must be a table")
+    for key in table:
+        if key not in model.model_fields:
+            raise Invalid(place, unknown("key", key, model.model_fields))
+    values, places = {}, {}
+    for name, field in model.model_fields.items():
+        variable = f"IDLENESS_{name.upper()}"
+        layers = {
+            _flag(name): flags.get(name),
+            variable: os.environ.get(variable, "").strip() or None,
+            f"{place} {name}": table.get(name),
+        }
+        for origin, value in layers.items():
+            if value is not None:
+                # As text, so that a bare 900 is refused and not read as milliseconds.
+                values[name], places[name] = str(value) if _is_duration(field) else value, origin
+                break
+    try:
+        return model.model_validate(values)
+    except ValidationError as error:
+        name, problem = first_problem(error)
+        raise Invalid(places.get(name, name), problem) from None
+
+
+def _option(name: str, field: FieldInfo) -> Callable[[Command], Command]:
+    if field.annotation is bool:
+        return click.option(f"{_flag(name)}/--no-{_flag(name)[2:]}", default=None, help=field.description)
+    default = format_duration(field.default) if _is_duration(field) else field.default
+    metavar = "DURATION" if _is_duration(field) else "N"
+    return click.option(_flag(name), metavar=metavar, help=f"{field.description} [default: {default}]")
+
+
+def _flag(name: str) -> str:
+    return "--" + name.replace("_", "-")
+
+
+def _is_duration(field: FieldInfo) -> bool:
+    return field.annotation is int and any(isinstance(each, BeforeValidator) for each in field.metadata)

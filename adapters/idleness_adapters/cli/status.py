@@ -1,0 +1,105 @@
+"""`idleness status` and `idleness why`."""
+
+import click
+
+from idleness import State
+from idleness.durations import format_duration
+from idleness_adapters import words
+from idleness_adapters.cli.common import json_option, on_fleet, plain, print_json, print_table
+from idleness_adapters.cli.settings import Settings, with_settings
+from idleness_adapters.fleet import Fleet
+from idleness_adapters.views import WorkspaceView
+
+
+@click.command()
+@with_settings()
+@click.option("--state", type=click.Choice([*map(str, State)]), help="Only workspaces in this state.")
+@click.option("--limit", type=click.IntRange(1, 1000), default=200, show_default=True, metavar="N")
+@click.option("--all", "show_ended", is_flag=True, help="Also list workspaces whose proxy has ended.")
+@json_option
+@on_fleet
+async def status(
+    fleet: Fleet, settings: Settings, state: str | None, limit: int, show_ended: bool, as_json: bool
+) -> None:
+    """List the workspaces, and what keeps each awake.
+
+    \b
+    Example:
+      idleness status --state asleep
+    """
+    summary = await fleet.summary()
+    views = await fleet.workspaces(
+        state=State(state) if state else None, limit=min(1000, limit + summary.ended)
+    )
+    listed = [view for view in views if show_ended or not view.ended][:limit]
+    observed = [view.observed for view in views if view.observed]
+    would = {
+        "sleeps": sum(each.sleeps for each in observed),
+        "unprompted": sum(each.unprompted for each in observed),
+        "sleptFor": sum(each.slept_for + views[0].now - (each.since or views[0].now) for each in observed),
+    }
+    if as_json:
+        totals = summary.to_dict() | {"observed": would if observed else None}
+        return print_json({"workspaces": [view.to_dict() for view in listed], "summary": totals})
+
+    if listed:
+        print_table([("WORKSPACE", "STATE", "FOR", "SLEEPS", "SLEPT", "WHY"), *map(_row, listed)])
+        click.echo()
+    counts = [
+        f"{count} {name}" for name, count in (*summary.states.items(), ("ended", summary.ended)) if count
+    ]
+    if not counts:
+        return click.echo("No workspaces yet. Start one with: idleness run -- AGENT")
+    click.echo(f"{', '.join(counts)}; {format_duration(summary.slept_for)} slept in all.")
+    if observed:
+        click.echo(
+            f"Observed: {would['sleeps']} sleeps would have saved {format_duration(would['sleptFor'])};"
+            f" after {would['unprompted']} of them the agent worked unprompted."
+        )
+
+
+def _row(view: WorkspaceView) -> tuple[object, ...]:
+    why = words.reason(view.verdict.reason) if view.state.running else ""
+    return (
+        view.id,
+        "ended" if view.ended else view.state,
+        format_duration(view.now - view.state_since),
+        view.sleeps,
+        format_duration(view.slept_for),
+        f"needs attention: {view.attention}" if view.attention else why,
+    )
+
+
+@click.command()
+@with_settings()
+@click.argument("workspace")
+@json_option
+@on_fleet
+async def why(fleet: Fleet, settings: Settings, workspace: str, as_json: bool) -> None:
+    """Say what keeps a workspace awake, since when, and until when.
+
+    \b
+    Example:
+      idleness why my-project
+    """
+    view = await fleet.workspace(workspace)
+    if as_json:
+        return print_json(view.to_dict())
+    age = format_duration(view.now - view.state_since)
+    if view.ended:
+        return click.echo(f"The proxy of {plain(view.id)} has ended.")
+    click.echo(f"{plain(view.id)} has been {view.state} for {age}.")
+    if view.state.running:
+        click.echo(words.verdict(view.verdict))
+        for blocker in view.verdict.blockers:
+            where = f" [session {blocker.session}]" if blocker.session and len(view.sessions) > 1 else ""
+            click.echo(plain(f"  - {words.blocker(blocker, view.now)}{where}"))
+        if view.verdict.lapsed:
+            click.echo(f"No longer holding: {words.lapses(view.verdict.lapsed)}.")
+    if view.policy["observe"]:
+        click.echo("It is only being observed, so it will not be stopped.")
+    if view.attention:
+        click.echo(f"It needs attention: {view.attention}.")
+    for run in await fleet.runs(workspace, limit=1):
+        outcome = words.outcome(run)
+        click.echo(f"Last run: {run.kind}, {run.phase}" + (f": {outcome}." if outcome else "."))

@@ -1,0 +1,27 @@
+"""The periodic `gc` of the service and of proxies."""
+
+import logging
+
+from idleness import IdlenessError
+from idleness.durations import MINUTE
+from idleness_adapters.events import EventLog
+from idleness_adapters.fleet import LocalFleet
+
+log = logging.getLogger("idleness")
+
+
+async def keep_house(fleet: LocalFleet, events: EventLog | None) -> None:
+    """Until cancelled. The first pass comes early, because many proxies do not live for an hour."""
+    clock, retention = fleet.controller.clock, fleet.controller.retention
+    await clock.sleep(min(MINUTE, retention.gc_every))
+    while True:
+        try:
+            rotated = await events.rotate(clock.now() - retention.max_age) if events else None
+            if rotated and (rotated.malformed or rotated.dropped):
+                log.warning(
+                    "events: moved %d malformed lines; dropped %d", rotated.malformed, rotated.dropped
+                )
+            await fleet.gc(retention)
+        except (IdlenessError, OSError) as error:
+            log.warning("gc failed: %s", error)
+        await clock.sleep(retention.gc_every)

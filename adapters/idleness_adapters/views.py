@@ -1,0 +1,94 @@
+"""What the API and `--json` show of a workspace. The stored record itself is never shown."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Self
+
+from idleness.durations import Duration, Instant
+from idleness.policy import Policy
+from idleness.session import Activity
+from idleness.sleep.states import State
+from idleness.values import Value
+from idleness.verdict import Verdict
+from idleness.workspace import Attention, Observed, Workspace
+
+
+@dataclass(frozen=True, slots=True)
+class SessionView(Value):
+    id: str
+    task_id: str | None
+    activity: Activity | None
+    work_at: Instant | None
+
+
+@dataclass(frozen=True, slots=True)
+class HoldView(Value):
+    key: str
+    since: Instant
+    until: Instant
+    """For a hold that is being renewed: when it expires if the renewals stop."""
+    timed: bool
+
+
+@dataclass(frozen=True, slots=True)
+class WorkspaceView(Value):
+    id: str
+    name: str | None
+    state: State
+    state_since: Instant
+    dormant: bool
+    """It is asleep, or on its way there or back. It is not dead: other reapers must leave it alone."""
+    ended: bool
+    """Its proxy has exited."""
+    verdict: Verdict
+    attention: Attention | None
+    run_id: str | None
+    """The run that is live or queued."""
+    wake_owed: bool
+    runtime: str
+    labels: Mapping[str, str]
+    policy: Mapping[str, int | bool]
+    """The settings in force."""
+    sessions: tuple[SessionView, ...]
+    holds: tuple[HoldView, ...]
+    snapshot: str | None
+    sleeps: int
+    slept_for: Duration
+    observed: Observed | None
+    """In observe mode: the sleeps that it would have made."""
+    now: Instant
+
+    @classmethod
+    def of(cls, workspace: Workspace, verdict: Verdict, base: Policy, now: Instant) -> Self:
+        policy, ended = base.overridden(workspace.policy), workspace.ended_at is not None
+        asleep = workspace.state is State.ASLEEP and not ended
+        holder = workspace.claim or workspace.queued
+        return cls(
+            id=workspace.id,
+            name=workspace.name,
+            state=workspace.state,
+            state_since=workspace.state_since,
+            dormant=workspace.state is not State.AWAKE and not ended,
+            ended=ended,
+            verdict=verdict,
+            attention=workspace.attention,
+            run_id=holder.run_id if holder else None,
+            wake_owed=workspace.wake_owed,
+            runtime=workspace.runtime,
+            labels=workspace.labels,
+            policy=policy.model_dump(),
+            sessions=tuple(
+                SessionView(name, session.task_id, session.activity, session.work_at)
+                for name, session in workspace.sessions.items()
+            ),
+            holds=tuple(
+                HoldView(key, lease.opened_at, lease.ends_at(policy), lease.until is not None)
+                for key, lease in workspace.own.leases.items()
+                if lease.is_live(now, policy)
+            ),
+            snapshot=workspace.snapshot,
+            sleeps=workspace.sleeps,
+            slept_for=workspace.slept_for + (now - workspace.state_since if asleep else 0),
+            observed=workspace.observed if policy.observe or workspace.observed.sleeps else None,
+            now=now,
+        )

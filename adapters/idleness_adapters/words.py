@@ -1,0 +1,117 @@
+"""Verdicts and runs in plain words, for the terminal, the status page and the proxy's notices."""
+
+from collections import Counter
+from collections.abc import Sequence
+
+from idleness.durations import Instant, format_duration
+from idleness.leases import Bound, Lapse
+from idleness.sleep.runs import Refusal, Run
+from idleness.verdict import Blocker, Reason, Verdict
+
+_SOURCES = {
+    "acp_tool_call": "a tool call",
+    "acp_terminal": "a terminal command",
+    "acp_request": "a request from the client",
+    "acp_agent_request": "a request to the client",
+    "acp_permission": "an unanswered permission request",
+    "acp_elicitation": "an unanswered question to the user",
+    "acp_background": "background work",
+    "acp_subagent": "a subagent",
+    "acp_async_task": "an async task",
+    "acp_turn": "a turn that the agent started by itself",
+    "acp_malformed": "work that a malformed message may stand for",
+    "claude_sdk": "a background task",
+    "claude_background": "a background task",
+    "claude_timer": "a timer",
+    "codex_subagent": "a subagent",
+    "opencode_subagent": "a background subagent",
+    "settling": "the wait for a turn that the agent may start",
+    "overflow": "more work than can be followed one by one",
+    "runtime_work": "reported work",
+    "hold": "a hold",
+    "child_task": "a child task",
+    "wait": "a wait for child tasks",
+    "wake_up": "a wake-up still to be delivered",
+}
+_REASONS: dict[str, str] = {
+    Reason.CANNOT_REOPEN: "the agent cannot reopen its sessions, so a sleep would lose the conversation",
+    Reason.LEASE_ACTIVE: "work is in flight",
+    Reason.CHILD_WORK_UNKNOWN: "the lookup of child tasks failed",
+    Reason.CHILD_WORK_ACTIVE: "child work is active",
+    Reason.TURN_UNKNOWN: "nothing has been reported about the prompt turn",
+    Reason.TURN_ACTIVE: "a turn is open",
+    Reason.IDLE_INTERVAL_PENDING: "the idle interval has not passed",
+    Reason.TURN_STALE: "the open turn has gone stale",
+    Reason.COMPLETED_TURN_STALE: "the task is done, and its turn has gone quiet",
+    Reason.IDLE: "nothing is owed",
+    Refusal.WORK_SINCE_FIRST_GATE: "work happened during the snapshot",
+    Refusal.WAKE_OWED: "it is wanted awake",
+    Refusal.RUNTIME_BUSY: "the runtime answered that it is busy",
+    Refusal.NOT_AWAKE: "it is not awake",
+    Refusal.RUN_IN_PROGRESS: "another run is in progress",
+    Refusal.NOT_DUE: "it is backing off after a failure",
+    Refusal.OBSERVING: "it is only being observed",
+    Refusal.PAUSED: "sleeps are paused",
+    Refusal.THROTTLED: "too many sleeps are under way",
+    Refusal.WITHDRAWN: "the request was withdrawn",
+}
+_BOUNDS = {
+    Bound.EXPIRY: "its reporter went silent",
+    Bound.CEILING: "it made no progress",
+    Bound.MAX_WORK: "it reached max_work",
+}
+
+
+def source(name: str) -> str:
+    return _SOURCES.get(name, f"work ({name})")
+
+
+def reason(name: str | None) -> str:
+    return _REASONS.get(name or "", name or "")
+
+
+def verdict(verdict: Verdict) -> str:
+    lead = "Idle" if verdict.idle else "Not idle" if verdict.conclusive else "Inconclusive"
+    return f"{lead}: {reason(verdict.reason)}."
+
+
+def blocker(blocker: Blocker, now: Instant) -> str:
+    """What holds, for how long it has, and when it will end."""
+    age = "" if blocker.since is None else f" for {format_duration(now - blocker.since)}"
+    left = format_duration((blocker.limit or blocker.until or now) - now)
+    if blocker.reason is Reason.IDLE_INTERVAL_PENDING:
+        return f"quiet{age}; sleeps in {left}"
+    if blocker.reason is Reason.TURN_ACTIVE:
+        return f"a turn, open{age}; ends with its answer" + (
+            f", or after {left} of silence" * bool(blocker.until)
+        )
+    if blocker.reason not in (Reason.LEASE_ACTIVE, Reason.CHILD_WORK_ACTIVE):
+        return reason(blocker.reason)
+
+    name = blocker.id if blocker.source in ("hold", "child_task") and blocker.id else blocker.source
+    what = f"{_SOURCES.get(blocker.source, 'work')} ({name}){age}"
+    if blocker.until is None:
+        return f"{what}; no end is known"
+    if blocker.bound is Bound.UNTIL:
+        return f"{what}; ends in {left}"
+    if not blocker.end_visible:
+        return f"{what}; nothing will announce its end, so it holds to the ceiling, in {left}"
+    lapses = f"{what}; ends when it finishes, or lapses in {left}"
+    if blocker.bound is Bound.EXPIRY:
+        return f"{lapses} ({format_duration(blocker.until - now)} unless renewed)"
+    return lapses
+
+
+def lapses(lapsed: Sequence[Lapse]) -> str:
+    """Such as: `a tool call (it made no progress), a timer x2 (it reached max_work)`."""
+    counts = Counter((source(lapse.source), _BOUNDS[lapse.bound]) for lapse in lapsed)
+    return ", ".join(f"{what}{f' x{n}' * (n > 1)} ({why})" for (what, why), n in counts.items())
+
+
+def outcome(run: Run) -> str:
+    """Why a run ended as it did."""
+    if run.failure:
+        return f"{run.failure.category}" + (f" in {run.failure.action}" if run.failure.action else "")
+    if run.queue is not None:
+        return f"{len(run.queue)} due, {len(run.deferred)} deferred, {len(run.handoff)} handed off"
+    return reason(run.reason) + (f"; lapsed: {lapses(run.lapsed)}" if run.lapsed else "")
