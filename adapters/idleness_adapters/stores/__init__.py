@@ -1,7 +1,9 @@
 """Durable stores."""
 
+import re
 from pathlib import Path
 
+from idleness.errors import Invalid
 from idleness_adapters.stores.sql import SqlStore
 from idleness_adapters.stores.sqlite import Sqlite
 
@@ -9,8 +11,19 @@ __all__ = ["SqlStore", "open_store"]
 
 
 def open_store(db: str | Path) -> SqlStore:
-    """The store in a SQLite file, which is created if need be.
+    """The store at a PostgreSQL URL, or in a SQLite file, which is created if need be.
 
-    Use it with `async with`, which connects and migrates at once, and closes it afterwards.
+    Use it with `async with`, which connects and migrates at once, and closes it afterwards. Give its
+    `clock` to the controller.
     """
-    return SqlStore(Sqlite(Path(db).expanduser()))
+    if isinstance(db, Path) or "://" not in db:
+        return SqlStore(Sqlite(Path(db).expanduser()))
+    if not db.startswith(("postgresql://", "postgres://")):
+        scheme = re.match(r"[\w+.-]+://", db)
+        found = f", not {scheme[0]}" if scheme else ""
+        raise Invalid("db", f"give the path of a SQLite file, or a URL that starts with postgresql://{found}")
+    try:
+        from idleness_adapters.stores.postgres import Postgres
+    except ModuleNotFoundError as error:
+        raise Invalid("db", f"PostgreSQL needs {error.name}: pip install 'idleness[postgres]'") from None
+    return SqlStore(Postgres(db))

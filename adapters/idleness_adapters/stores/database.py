@@ -4,6 +4,8 @@ from collections.abc import Sequence
 from contextlib import AbstractAsyncContextManager
 from typing import Any, Protocol, TypeAlias
 
+from idleness.ports import Clock
+
 Row: TypeAlias = Sequence[Any]
 
 
@@ -15,11 +17,15 @@ class Statements(Protocol):
     async def many(self, sql: str, rows: Sequence[Row]) -> None: ...
 
 
-class Database(Statements, Protocol):
+class Database(Protocol):
     name: str
     """What to call it in a message. It holds no password."""
+    clock: Clock
+    """The time that all its users agree on."""
     text: str
     """The type of a text column that sorts by code point."""
+    among: str
+    """What follows a column to match it against one parameter, which is a list."""
     lock_rows: str
     """What ends a SELECT whose rows the transaction will write."""
     skip_locked: str
@@ -31,6 +37,9 @@ class Database(Statements, Protocol):
 
     async def close(self) -> None:
         """Safe to call at any time, and more than once."""
+
+    async def fetch(self, sql: str, arguments: Row = ()) -> Sequence[Row]:
+        """Read, outside any transaction."""
 
     def transaction(self) -> AbstractAsyncContextManager[Statements]:
         """Commits durably when the block ends, and rolls back if it raises."""

@@ -32,7 +32,8 @@ TABLES: dict[type, str] = {
 
 _Key: TypeAlias = tuple[type, str]
 _UNSTORABLE = re.compile("[\0\ud800-\udfff]")
-_IDS_PER_STATEMENT = 500
+_LONGEST_KEY = 1024
+"""In bytes. PostgreSQL limits the size of an index entry."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -51,13 +52,19 @@ class SqlStore(Store):
 
     def __init__(self, database: Database) -> None:
         self.database = database
+        self.clock = database.clock
+        """For the controller, so that replicas agree on the time even if their machines do not."""
         self._ready = False
-        self._opening = anyio.Lock()
+        self._openings = Batcher(self._open_batch)
         self._reads = Batcher(self._read_batch)
         self._commits = Batcher(self._commit_batch)
 
     async def __aenter__(self) -> Self:
-        await self._open()
+        try:
+            await self._open()
+        except BaseException:
+            await self.close()
+            raise
         return self
 
     async def __aexit__(self, *_: object) -> None:
@@ -67,17 +74,18 @@ class SqlStore(Store):
         with anyio.CancelScope(shield=True):
             await self._reads.idle()
             await self._commits.idle()
+            await self._openings.idle()
             self._ready = False
             await self.database.close()
 
     async def get(self, kind: type[R], id: str) -> R | None:
-        row = None if _UNSTORABLE.search(id) else await self._reads.submit((kind, id))
+        row = await self._reads.submit((kind, id)) if _storable(id) else None
         return None if row is None else _record(kind, row)
 
     async def find(self, query: Query[R]) -> list[R]:
         if not {query.order, *query.where} <= {"id", *INDEXED[query.kind]}:
             raise ValueError(f"{query} names an attribute that is not indexed")
-        if any(_UNSTORABLE.search(str(value)) for value in query.where.values()):
+        if not all(map(_storable, (*query.where.values(), *(query.after or ())))):
             return []
         terms = [f"{name} = ?" for name in query.where] + [f"{query.order} IS NOT NULL"]
         arguments = list(query.where.values())
@@ -124,29 +132,40 @@ class SqlStore(Store):
         return [Tally(row[0], row[1], row[2], bool(row[3]), row[4], int(row[5]), int(row[6])) for row in rows]
 
     async def _open(self) -> Database:
-        if self._ready:
-            return self.database
-        async with self._opening:
-            if not self._ready:
-                with anyio.CancelScope(shield=True):
-                    try:
-                        await self.database.connect()
-                        await migrate(self.database)
-                    except BaseException:
-                        await self.database.close()
-                        raise
-                    self._ready = True
+        if not self._ready:
+            await self._openings.submit(None)
         return self.database
 
+    async def _open_batch(self, waiting: Sequence[None]) -> Sequence[None]:
+        if not self._ready:
+            try:
+                await self.database.connect()
+                await migrate(self.database)
+            except BaseException:
+                await self.database.close()
+                raise
+            self._ready = True
+        return waiting
+
+    async def _select(
+        self, sql: Statements | Database, columns: str, keys: Sequence[_Key], lock: str = ""
+    ) -> dict[_Key, Row]:
+        found: dict[_Key, Row] = {}
+        for kind, table in TABLES.items():
+            if ids := list({id for each, id in keys if each is kind}):
+                select = f"SELECT {columns} FROM {table} WHERE id {self.database.among} ORDER BY id{lock}"
+                found.update(((kind, row[0]), row) for row in await sql.fetch(select, [ids]))
+        return found
+
     async def _read_batch(self, keys: Sequence[_Key]) -> list[Row | None]:
-        rows = await _select(await self._open(), "id, version, body", keys)
+        rows = await self._select(await self._open(), "id, version, body", keys)
         return [rows.get(key) for key in keys]
 
     async def _commit_batch(self, commits: Sequence[list[_Write]]) -> list[bool]:
         database = await self._open()
         async with database.transaction() as sql:
             keys = [write.key for commit in commits for write in commit]
-            stored = await _select(sql, "id, version", keys, database.lock_rows)
+            stored = await self._select(sql, "id, version", keys, database.lock_rows)
             accepted: dict[_Key, _Write] = {}
             results = []
             for commit in commits:
@@ -183,26 +202,23 @@ class SqlStore(Store):
             await sql.many(f"DELETE FROM {table} WHERE id = ?", [(write.key[1],) for write in deleted])
 
 
-async def _select(sql: Statements, columns: str, keys: Sequence[_Key], lock: str = "") -> dict[_Key, Row]:
-    found: dict[_Key, Row] = {}
-    for kind, table in TABLES.items():
-        ids = sorted({id for each, id in keys if each is kind})
-        for start in range(0, len(ids), _IDS_PER_STATEMENT):
-            some = ids[start : start + _IDS_PER_STATEMENT]
-            select = f"SELECT {columns} FROM {table} WHERE id IN ({_marks(some)}) ORDER BY id{lock}"
-            found.update(((kind, row[0]), row) for row in await sql.fetch(select, some))
-    return found
-
-
 def _columns(record: Record) -> Row:
     """Refuses here what the database would, so that one bad record cannot fail a whole batch."""
+    kind = type(record).__name__.lower()
     indexed = [getattr(record, name) for name in INDEXED[type(record)]]
+    for name, value in zip(("id", *INDEXED[type(record)]), (record.id, *indexed), strict=True):
+        if not _storable(value):
+            raise Invalid(kind, f"its {name} is too large, or holds a NUL or text that is not Unicode")
     try:
-        if any(isinstance(value, str) and _UNSTORABLE.search(value) for value in (record.id, *indexed)):
-            raise ValueError
         return [record.to_json(), *(str(value) if isinstance(value, str) else value for value in indexed)]
     except ValueError:
-        raise Invalid(type(record).__name__.lower(), "it holds a NUL or text that is not Unicode") from None
+        raise Invalid(kind, "it holds text that is not Unicode") from None
+
+
+def _storable(value: str | int | None) -> bool:
+    if isinstance(value, str):
+        return not _UNSTORABLE.search(value) and len(value.encode()) <= _LONGEST_KEY
+    return value is None or value.bit_length() < 64
 
 
 def _record(kind: type[R], row: Row) -> R:

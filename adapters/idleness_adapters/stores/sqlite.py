@@ -1,5 +1,6 @@
 """SQLite: one private file, which many processes can share."""
 
+import json
 import sqlite3
 from collections.abc import AsyncIterator, Iterator, Sequence
 from contextlib import asynccontextmanager, contextmanager, suppress
@@ -9,6 +10,7 @@ import aiosqlite
 import anyio
 
 from idleness.errors import StoreError
+from idleness.ports import SystemClock
 from idleness_adapters.stores.database import Database, Row, Statements
 
 BUSY_SECONDS = 5.0
@@ -35,8 +37,9 @@ class _Connection(Statements):
             await connection.close()
 
     async def fetch(self, sql: str, arguments: Row = ()) -> Sequence[Row]:
+        plain = [json.dumps(each) if isinstance(each, list) else each for each in arguments]
         with self._errors():
-            return list(await self._open().execute_fetchall(sql, arguments))
+            return list(await self._open().execute_fetchall(sql, plain))
 
     async def many(self, sql: str, rows: Sequence[Row]) -> None:
         with self._errors():
@@ -60,7 +63,9 @@ class _Connection(Statements):
 class Sqlite(Database):
     """Two connections, so that reads neither wait for a write nor see half of one."""
 
+    clock = SystemClock()
     text = "TEXT"
+    among = "IN (SELECT value FROM json_each(?))"
     lock_rows = skip_locked = ""
     lock_schema = None
 
@@ -82,10 +87,6 @@ class Sqlite(Database):
 
     async def fetch(self, sql: str, arguments: Row = ()) -> Sequence[Row]:
         return await self._reader.fetch(sql, arguments)
-
-    async def many(self, sql: str, rows: Sequence[Row]) -> None:
-        async with self.transaction() as statements:
-            await statements.many(sql, rows)
 
     @asynccontextmanager
     async def transaction(self) -> AsyncIterator[Statements]:

@@ -1,0 +1,194 @@
+"""What every store must do. `MemoryStore` is the plainest statement of it."""
+
+import asyncio
+from contextlib import nullcontext
+from dataclasses import replace
+
+import pytest
+
+from idleness import Conflict, Reason, Run, State, Task, TaskStatus, Wait, Workspace
+from idleness.records import Lane, Query, Snapshot, Switch, Tally
+from idleness.signals import Opened, Released, TurnStarted
+from idleness.sleep.runs import Kind, Trigger
+from idleness.testing import MemoryStore
+from idleness.waits import Condition
+from idleness_adapters.stores import open_store
+from tests.core.world import T, World
+
+SLEEPS = Lane("service", "default", "sleep_at")
+ONE_OF_EACH = [
+    Workspace("w", "service", "default", 1, 2, labels={"zone": "é\0'?"}),
+    Run("r", Kind.SLEEP, Trigger.DUE, "w", "policy", 3),
+    Task("t", TaskStatus.QUEUED, "parent", wait_ids=("x",)),
+    Wait("x", "w", "s", "key", ("t",), Condition.ANY, 4, 2**53),
+    Snapshot("r", "w", "default", {}, 7, "ref"),
+    Switch("paused", True),
+]
+
+
+@pytest.fixture(params=["memory", "sqlite", "postgres"])
+def unopened(request):
+    if request.param == "memory":
+        return nullcontext(MemoryStore())
+    return open_store(request.getfixturevalue(f"{request.param}_db"))
+
+
+@pytest.fixture
+async def store(unopened):
+    async with unopened as store:
+        yield store
+
+
+def workspace(id, **fields):
+    return replace(Workspace(id, "service", "default", 0, 0), **fields)
+
+
+async def ids(store, kind, *arguments, **options):
+    return [record.id for record in await store.find(Query(kind, *arguments, **options))]
+
+
+async def test_every_kind_of_record_reads_back_as_it_was_written_and_can_be_deleted(store):
+    await store.commit(ONE_OF_EACH)
+    stored = [await store.get(type(record), record.id) for record in ONE_OF_EACH]
+    assert stored == [replace(record, version=1) for record in ONE_OF_EACH]
+    await store.commit((), stored)
+    assert [await store.get(type(record), record.id) for record in ONE_OF_EACH] == [None] * 6
+
+
+async def test_a_write_needs_the_stored_version_and_raises_it(store):
+    await store.commit([Switch("s", True)])
+    await store.commit([Switch("s", False, version=1)])
+    for version in 0, 1, 3:
+        with pytest.raises(Conflict):
+            await store.commit([Switch("s", True, version)])
+        with pytest.raises(Conflict):
+            await store.commit((), [Switch("s", True, version)])
+    assert await store.get(Switch, "s") == Switch("s", False, version=2)
+
+
+async def test_a_deleted_record_is_not_brought_back_by_a_late_write(store):
+    await store.commit([workspace("w")])
+    seen = await store.get(Workspace, "w")
+    await store.commit((), [seen])
+    with pytest.raises(Conflict):
+        await store.commit([seen])
+
+
+async def test_a_commit_is_all_or_nothing(store):
+    await store.commit([Task("kept")])
+    with pytest.raises(Conflict):
+        await store.commit([workspace("w"), Switch("s", True, version=9)], [Task("kept", version=1)])
+    assert (await ids(store, Workspace), await ids(store, Task)) == ([], ["kept"])
+
+
+async def test_of_rival_commits_one_wins_and_bystanders_do_not_suffer(store):
+    rivals = [store.commit([Task("t", created_at=n), Switch(f"rival{n}", True)]) for n in range(10)]
+    *ends, bystander = await asyncio.gather(*rivals, store.commit([Task("other")]), return_exceptions=True)
+    winner = (await store.get(Task, "t")).created_at
+    assert [type(end) for end in ends] == [type(None) if n == winner else Conflict for n in range(10)]
+    assert (bystander, await ids(store, Switch)) == (None, [f"rival{winner}"])
+
+
+async def test_a_workspace_that_is_made_again_starts_above_its_old_version(store):
+    await store.commit([workspace("w")])
+    for _ in range(5):
+        await store.commit([await store.get(Workspace, "w")])
+    old = await store.get(Workspace, "w")
+    await store.commit((), [old])
+    await store.commit([workspace("w")])
+    assert (await store.get(Workspace, "w")).version > old.version
+
+
+async def test_more_calls_at_once_than_fit_in_a_batch_each_get_their_own_answer(store):
+    await asyncio.gather(*(store.commit([Task(f"t{n}", created_at=n)]) for n in range(1200)))
+    found = await asyncio.gather(*(store.get(Task, f"t{n}") for n in range(1201)))
+    assert [task and task.created_at for task in found] == [*range(1200), None]
+
+
+async def test_ids_are_exact_and_sort_by_code_point(store):
+    names = ["a", "A", "a ", "a-b", "ab", "Z", "_", "é", "😀", "\uffff", "10", "9", "?", "$1", '"', "\\", "'"]
+    await store.commit([Task(name) for name in names])
+    assert await ids(store, Task) == sorted(names)
+    assert [(await store.get(Task, name)).id for name in names] == names
+
+
+@pytest.mark.parametrize("id", ["\0", "\ud800", "x" * 10_000], ids=["nul", "surrogate", "long"])
+async def test_an_id_that_no_record_could_have_is_simply_not_found(store, id):
+    assert await store.get(Task, id) is None
+    assert await ids(store, Task, {"active_under": id}) == []
+
+
+async def test_a_query_filters_orders_bounds_and_pages(store):
+    ends = {"a": 30, "b": 10, "c": 20, "d": 20, "live": None}
+    await store.commit([workspace(id, ended_at=at) for id, at in ends.items()])
+    await store.commit([workspace("asleep", state=State.ASLEEP)])
+    assert await ids(store, Workspace, {"state": "asleep"}) == ["asleep"]
+    assert await ids(store, Workspace, after=("b", "b"), limit=2) == ["c", "d"]
+    assert await ids(store, Workspace, order="ended_at") == ["b", "c", "d", "a"]
+    assert await ids(store, Workspace, order="ended_at", up_to=20) == ["b", "c", "d"]
+    assert await ids(store, Workspace, order="ended_at", after=(20, "c")) == ["d", "a"]
+    assert await ids(store, Workspace, order="ended_at", after=(20, "d"), descending=True) == ["c", "b"]
+
+
+async def test_a_query_follows_a_change_to_a_derived_attribute(store):
+    await store.commit([Task("t", TaskStatus.QUEUED, "parent")])
+    assert await ids(store, Task, {"active_under": "parent"}) == ["t"]
+    await store.commit([Task("t", TaskStatus.FAILED, "parent", version=1)])
+    assert await ids(store, Task, {"active_under": "parent"}) == []
+
+
+async def test_a_lane_holds_one_owner_one_runtime_and_one_due_time(store):
+    others = [
+        workspace("a", owner="proxy", sleep_at=1),
+        workspace("b", runtime="box", sleep_at=1),
+        workspace("c", tend_at=1),
+    ]
+    await store.commit(others)
+    assert (await store.earliest_due(SLEEPS), await store.take_due(SLEEPS, 9, 9, 99)) == (None, [])
+    assert await store.take_due(replace(SLEEPS, due="tend_at"), 9, 9, 99) == ["c"]
+
+
+async def test_the_longest_due_are_taken_first_and_stay_hidden_until_written(store):
+    await store.commit([workspace(id, sleep_at=at) for id, at in {"a": 3, "b": 1, "c": 2, "d": 4}.items()])
+    assert await store.take_due(SLEEPS, 3, 2, 50) == ["b", "c"]
+    assert await store.take_due(SLEEPS, 3, 2, 60) == ["a"]
+    assert await store.earliest_due(SLEEPS) == 4
+    await store.commit([workspace("c", sleep_at=2, version=1)])
+    assert await store.take_due(SLEEPS, 50, 9, 70) == ["c", "d", "b"]
+
+
+async def test_sweeps_at_the_same_time_take_different_workspaces(store):
+    await store.commit([workspace(f"w{n:02}", sleep_at=n) for n in range(60)])
+    taken = await asyncio.gather(*(store.take_due(SLEEPS, 99, 10, 999) for _ in range(6)))
+    assert sorted(id for some in taken for id in some) == await ids(store, Workspace)
+
+
+async def test_the_tally_counts_and_sums_each_group(store):
+    asleep = {"state": State.ASLEEP, "slept_for": 5, "state_since": 2**53}
+    await store.commit([workspace("a", **asleep), workspace("b", **asleep)])
+    await store.commit([workspace("c", reason=Reason.IDLE, ended_at=1)])
+    assert sorted(await store.tally(), key=lambda row: row.state) == [
+        Tally("asleep", None, None, False, 2, 10, 2**54),
+        Tally("awake", "idle", None, True, 1, 0, 0),
+    ]
+
+
+async def test_a_workspace_lives_its_whole_life_on_it(store):
+    async with World(store) as world:
+        controller = world.controller
+        await world.add("w", "parent")
+        await world.observe(TurnStarted(), Opened("a", "test"), Released("a"))
+        await world.report("idle")
+        await controller.tasks.put("child", "in_progress", "parent")
+        await controller.tasks.wait("w", "s", "key", ["child"])
+        await world.sweep_after(T)
+        assert await world.reason() == "child_work_active"
+        await controller.tasks.put("child", "completed")
+        await world.sweep_after(0)
+        await world.sweep_after(T)
+        await controller.wake("w")
+        assert world.runtime.steps == ["notify", "snapshot", "verify", "stop", "wake"]
+        assert await controller.admin.delete("w") == 3
+        await world.clock.advance("31d")
+        await controller.gc()
+        assert [await ids(store, type(record)) for record in ONE_OF_EACH] == [[]] * 6
