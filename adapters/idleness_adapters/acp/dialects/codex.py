@@ -1,0 +1,56 @@
+"""Codex. A command that outlives its turn stays `in_progress`, so it needs nothing from here."""
+
+from typing import ClassVar
+
+from idleness.signals import Released
+from idleness_adapters.acp.dialects import Call, Dialect
+from idleness_adapters.acp.jsonrpc import Json, part, text
+from idleness_adapters.acp.shapes import Shape, opaque, word
+from idleness_adapters.acp.track import Track
+
+SUBAGENT = "codex_subagent"
+
+
+class Codex(Dialect):
+    name = "codex"
+    reads: ClassVar[dict[str, Shape]] = {
+        "update": {
+            "rawInput": {"activityKind": word, "agentThreadId": opaque, "senderThreadId": opaque},
+            "_meta": {"codex": {"threadStatus": {"type": word}}},
+        }
+    }
+
+    def __init__(self, track: Track, named: bool) -> None:
+        super().__init__(track, named)
+        self._waits: set[str] = set()
+
+    def call(self, call: Call, update: Json, status: str | None) -> None:
+        arguments = part(update, "rawInput")
+        if "senderThreadId" in arguments and self.track.turn_open:
+            self._waits.add(call.key)
+        if "activityKind" not in arguments:
+            return
+        # A background subagent is one call that completes at once, and its end is another.
+        thread, kind = text(arguments, "agentThreadId"), arguments["activityKind"]
+        if thread is None:
+            self.track.malformed(SUBAGENT)
+        elif kind in ("completed", "interrupted"):
+            self.track.end(SUBAGENT, thread)
+        else:
+            self.track.open(SUBAGENT, thread, end_visible=kind == "started")
+            self.track.progress(SUBAGENT, thread)
+
+    def update(self, kind: str, update: Json) -> None:
+        if kind != "session_info_update":
+            return
+        codex = part(update, "_meta", "codex")
+        if "threadStatus" in codex:
+            # A goal starts turn after turn by itself. The status says nothing of subagents or commands.
+            status = text(part(codex, "threadStatus"), "type")
+            self.track.mark_turn(status not in ("idle", "systemError", "notLoaded"), settle=True)
+
+    def turn_ended(self, stop_reason: str | None) -> None:
+        # A cancelled wait for subagents never gets a terminal status. They hold leases of their own.
+        for key in self._waits:
+            self.track.emit(Released(key))
+        self._waits.clear()

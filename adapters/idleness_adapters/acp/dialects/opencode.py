@@ -1,0 +1,22 @@
+"""OpenCode, which announces neither the end of a background subagent nor the turn that follows it."""
+
+from typing import ClassVar
+
+from idleness_adapters.acp.dialects import Call, Dialect
+from idleness_adapters.acp.jsonrpc import Json, part
+from idleness_adapters.acp.shapes import Shape, scalar
+
+SUBAGENT = "opencode_subagent"
+
+
+class OpenCode(Dialect):
+    name = "opencode"
+    reads: ClassVar[dict[str, Shape]] = {"update": {"rawOutput": {"metadata": {"background": scalar}}}}
+
+    def call(self, call: Call, update: Json, status: str | None) -> None:
+        if status == "completed" and part(update, "rawOutput", "metadata").get("background"):
+            self.track.open(SUBAGENT, call.id, end_visible=False)
+
+    def unprompted(self, update: Json) -> None:
+        if self.named or self.track.live(SUBAGENT):
+            self.track.guess_turn(True, end_visible=False)

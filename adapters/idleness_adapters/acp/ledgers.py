@@ -1,0 +1,81 @@
+"""An observer and the ledgers that it feeds, in memory. The proxy and `replay` both keep these."""
+
+from collections.abc import Iterable
+from typing import Any
+
+from idleness import Activity, Policy, Session, fold
+from idleness.durations import Instant
+from idleness.signals import AgentEnded, Opened, Renewed, Signal, TurnStarted
+from idleness_adapters.acp.jsonrpc import Sender
+from idleness_adapters.acp.observer import Observer
+from idleness_adapters.acp.track import OUTPUT, OWN_TURN
+
+_NEW = Session(Activity.IDLE)
+
+
+class Ledgers:
+    def __init__(self, policy: Policy) -> None:
+        self.policy, self.observer = policy, Observer()
+        self.sessions: dict[str, Session] = {}
+        self.changes = 0
+        """Grows whenever `sessions` changes."""
+        self.work = 0
+        """Grows with work alone."""
+        self._turn_starts: dict[str, list[Instant]] = {}
+        self._talking: dict[str, Instant] = {}
+
+    def feed(self, sender: Sender, message: Any, now: Instant) -> None:
+        for name, signal in self.observer.feed(sender, message, now):
+            if signal is OUTPUT:
+                # A stream gives many chunks in a millisecond, and one is as good as all.
+                if self._talking.get(name) == now:
+                    continue
+                self._talking[name] = now
+            self._apply(name, signal, now)
+
+    def mark(self) -> int:
+        """The count of work so far. Any later work changes it, even within the same millisecond."""
+        self._talking.clear()
+        return self.work
+
+    def renew(self, now: Instant) -> None:
+        for name in list(self.sessions):
+            self._apply(name, Renewed(), now)
+
+    def agent_ended(self, now: Instant) -> None:
+        for name, signal in self.observer.agent_ended():
+            self._apply(name, signal, now)
+
+    def turns(self, now: Instant) -> Iterable[tuple[str, Instant, Instant]]:
+        """Each turn that still has leases: its session, its start, and the moment before the next began."""
+        for name, starts in self._turn_starts.items():
+            opened = [lease.opened_at for lease in self.sessions[name].leases.values()]
+            for since, after in zip(starts, [*starts[1:], now + 1], strict=True):
+                if any(since <= at < after for at in opened):
+                    yield name, since, after - 1
+
+    def _apply(self, name: str, signal: Signal, now: Instant) -> None:
+        kind = type(signal)
+        before = self.sessions.get(name, _NEW)
+        if kind is AgentEnded:
+            self._turn_starts.pop(name, None)
+            if before is _NEW:
+                return
+        elif kind is TurnStarted or (isinstance(signal, Opened) and signal.source == OWN_TURN):
+            self._turn_began(name, before, now)
+        after = fold(before, signal, now, self.policy)
+        if after is not before or before is _NEW:
+            self.sessions[name] = after
+            self.changes += 1
+            self.work += after.version != before.version
+        if kind is AgentEnded:
+            self.sessions = {id: each for id, each in self.sessions.items() if self.observer.follows(id)}
+            self._talking.clear()
+
+    def _turn_began(self, name: str, session: Session, now: Instant) -> None:
+        """Of earlier starts, keep only those on either side of a lease's opening."""
+        starts, kept = [*self._turn_starts.get(name, ()), now], {now}
+        for lease in session.leases.values():
+            kept.add(max((at for at in starts if at <= lease.opened_at), default=now))
+            kept.add(min((at for at in starts if at > lease.opened_at), default=now))
+        self._turn_starts[name] = sorted(kept)

@@ -1,0 +1,150 @@
+"""Running a trace through the real observer, ledger and classifier, on the trace's own clock."""
+
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, replace
+
+from idleness import Lease, Policy, Verdict, Workspace
+from idleness.durations import LONGEST, Duration, Instant
+from idleness.leases import Lapse
+from idleness.ledger import TURN
+from idleness.values import Value
+from idleness.verdict import Reason
+from idleness_adapters.acp.ledgers import Ledgers
+from idleness_adapters.acp.traces import Line
+
+
+@dataclass(frozen=True, slots=True)
+class Sleep(Value):
+    """It lasts until the next work. The final one has no `until`."""
+
+    at: Instant
+    until: Instant | None
+    reason: Reason
+    unprompted: bool
+    """The work that ended it was the agent's own, so a real sleep would have lost it."""
+    lapsed: tuple[Lapse, ...]
+
+
+@dataclass(frozen=True, slots=True)
+class Work(Value):
+    """A turn or a lease, once it has ended."""
+
+    session: str
+    source: str
+    since: Instant
+    until: Instant | None
+    """None if it never ends."""
+    lease: Lease | None = None
+    """As it last stood."""
+
+
+@dataclass(slots=True)
+class Totals(Value):
+    """Time asleep is counted up to the last line, or the final sleep if that is later."""
+
+    sleeps: int = 0
+    unprompted: int = 0
+    slept_for: Duration = 0
+
+    def add(self, at: Instant, until: Instant, *, unprompted: bool) -> None:
+        self.sleeps += 1
+        self.unprompted += unprompted
+        self.slept_for += until - at
+
+
+class _Timer:
+    """The baseline: sleep `idle_after` after a turn's end or the client's last word, whatever runs."""
+
+    def __init__(self, idle_after: Duration) -> None:
+        self.totals, self._idle_after = Totals(), idle_after
+        self._due: Instant | None = None
+        self._turn_open = False
+
+    def worked(self, now: Instant, *, prompted: bool, turn_open: bool) -> None:
+        if self._due is not None and self._due <= now:
+            self.totals.add(self._due, now, unprompted=not prompted)
+            self._due = None
+        if turn_open:
+            self._due = None
+        elif prompted or self._turn_open:
+            self._due = now + self._idle_after
+        self._turn_open = turn_open
+
+    def finish(self, now: Instant) -> None:
+        if self._due is not None:
+            self.totals.add(self._due, max(now, self._due), unprompted=False)
+
+
+class Replay:
+    """Iterate once, for each turn, lease and sleep as it ends. The totals are then complete."""
+
+    def __init__(self, lines: Iterable[Line], policy: Policy) -> None:
+        # The agent counts as alive throughout, which is the same as leases that never expire.
+        self.policy = policy.overridden({"lease": LONGEST})
+        self._lines, self._ledgers, self._timer = lines, Ledgers(self.policy), _Timer(policy.idle_after)
+        self.totals, self.timer = Totals(), self._timer.totals
+        self.began_at: Instant | None = None
+        self.ended_at: Instant = 0
+        self.verdict: Verdict | None = None
+        """The last one: if it is not idle, what keeps the agent awake for ever."""
+        self._sleep: Sleep | None = None
+        self._due: Instant | None = None
+        self._open: dict[tuple[str, str], Work] = {}
+
+    def __iter__(self) -> Iterator[Work | Sleep]:
+        ledgers, now = self._ledgers, 0
+        for at, sender, message in self._lines:
+            now = max(now, at)
+            self.began_at = now if self.began_at is None else self.began_at
+            self._run_until(now)
+            work, changes, asked = ledgers.mark(), ledgers.changes, self._prompted_at()
+            ledgers.feed(sender, message, now)
+            if ledgers.work != work:
+                prompted = sender == "client" or self._prompted_at() != asked
+                turn_open = any(session.turn_open for session in ledgers.sessions.values())
+                self._timer.worked(now, prompted=prompted, turn_open=turn_open)
+                yield from self._wake(now, unprompted=not prompted)
+            if ledgers.changes != changes:
+                self._due = now
+                yield from self._ended_work(now)
+
+        self._run_until(None)
+        self.ended_at = max(now, self._sleep.at) if self._sleep else now
+        self._timer.finish(self.ended_at)
+        for work_left in self._open.values():
+            ends_at = (
+                work_left.lease.ends_at(self.policy) if work_left.lease else self._sleep and self._sleep.at
+            )
+            yield replace(work_left, until=ends_at or None)
+        if self._sleep:
+            self.totals.add(self._sleep.at, self.ended_at, unprompted=False)
+            yield self._sleep
+
+    def _run_until(self, end: Instant | None) -> None:
+        """Classify at each time that the last verdict named, as the sweep would."""
+        while self._sleep is None and self._due is not None and (end is None or self._due < end):
+            workspace = Workspace("trace", "replay", "replay", 0, 0, sessions=self._ledgers.sessions)
+            self.verdict = verdict = workspace.verdict(self._due, self.policy)
+            if verdict.idle:
+                self._sleep = Sleep(self._due, None, verdict.reason, False, verdict.lapsed)
+            self._due = verdict.retry_at
+
+    def _wake(self, now: Instant, *, unprompted: bool) -> Iterator[Sleep]:
+        if self._sleep:
+            self.totals.add(self._sleep.at, now, unprompted=unprompted)
+            yield replace(self._sleep, until=now, unprompted=unprompted)
+            self._sleep = None
+
+    def _prompted_at(self) -> Instant:
+        return max((session.prompted_at or 0 for session in self._ledgers.sessions.values()), default=0)
+
+    def _ended_work(self, now: Instant) -> Iterator[Work]:
+        before, self._open = self._open, {}
+        for name, session in self._ledgers.sessions.items():
+            if session.turn_started_at is not None:
+                self._open[name, TURN] = Work(name, TURN, session.turn_started_at, None)
+            for key, lease in session.leases.items():
+                self._open[name, key] = Work(name, lease.source, lease.opened_at, None, lease)
+        for place, work in before.items():
+            if place not in self._open or self._open[place].since != work.since:
+                yield replace(work, until=min(now, work.lease.ends_at(self.policy)) if work.lease else now)

@@ -1,0 +1,146 @@
+"""One ACP session as the observer follows it, and the verbs in which dialects speak of its work."""
+
+from collections.abc import Collection
+from dataclasses import dataclass, field
+from typing import Any
+
+from idleness.durations import Instant
+from idleness.ledger import REMEMBERED
+from idleness.signals import Opened, Output, Progressed, Released, Settling, Signal, TurnEnded, TurnStarted
+from idleness.values import digest
+
+OWN_TURN = "acp_turn"
+SUBAGENT = "acp_subagent"
+MALFORMED = "acp_malformed"
+
+OUTPUT = Output()
+
+
+@dataclass(slots=True)
+class Feed:
+    """The message that is being read: its time, and the signals that it has given so far."""
+
+    now: Instant = 0
+    signals: list[tuple[str, Signal]] = field(default_factory=list)
+
+
+def bounded(items: dict[Any, Any]) -> None:
+    """Forget the oldest. Whatever it stood for then ends at its ceiling, never sooner."""
+    while len(items) > REMEMBERED:
+        del items[next(iter(items))]
+
+
+class Track:
+    """Work is named by a source and any value that is unique within it, and becomes an opaque key."""
+
+    def __init__(self, id: str, feed: Feed, parent: "Track | None" = None) -> None:
+        self.id, self._feed = id, feed
+        self.root: Track = parent.root if parent else self
+        """The session that the client opened. A subagent's work counts for it."""
+        self.replaying_until: float = 0
+        self.turn_open = False
+        self.marks_turns = False
+        """The agent has shown that it announces the turns that it starts by itself."""
+        self._marked_running = False
+        self._own_turn = False
+        self._sets: dict[str, dict[str, None]] = {}
+
+    @property
+    def now(self) -> Instant:
+        return self._feed.now
+
+    @property
+    def replaying(self) -> bool:
+        """History is being sent again. It opens no lease, and is not work."""
+        return self._feed.now < self.root.replaying_until
+
+    def key(self, source: str, name: object = None) -> str:
+        return digest(self.id, source, name)
+
+    def emit(self, signal: Signal) -> None:
+        if not self.replaying or type(signal) is Released:
+            self._feed.signals.append((self.root.id, signal))
+
+    def open(self, source: str, name: str, **terms: Any) -> None:
+        """Work began. `terms` are the other fields of `Opened`."""
+        if not self.replaying:
+            self._sets.setdefault(source, {})[name] = None
+            bounded(self._sets[source])
+            self.emit(Opened(self.key(source, name), source, **terms))
+
+    def progress(self, source: str, name: str) -> None:
+        self.emit(Progressed(self.key(source, name)))
+
+    def end(self, source: str, name: str, *, settle: bool = True) -> None:
+        """Work ended. Unless told otherwise, hold on for the turn that the agent may now start."""
+        if name in self.live(source):
+            del self._sets[source][name]
+            if settle:
+                self.emit(Settling())
+        self.emit(Released(self.key(source, name), reusable=True))
+
+    def live(self, source: str) -> Collection[str]:
+        return self._sets.get(source, ())
+
+    def replace(self, source: str, names: Collection[str | None] | None) -> None:
+        """The agent listed all its live work of one kind. None stands for an unreadable list or name."""
+        for name in filter(None, names or ()):
+            if name not in self.live(source):
+                self.open(source, name)
+        if names is None or None in names:
+            return self.malformed(source)
+        for name in [name for name in self.live(source) if name not in names]:
+            self.end(source, name)
+        self.well_formed(source)
+
+    def malformed(self, kind: str) -> None:
+        """It may have announced work. Hold until a message of its kind says otherwise, or to the ceiling."""
+        self.open(MALFORMED, kind, end_visible=False)
+
+    def well_formed(self, kind: str) -> None:
+        if kind in self.live(MALFORMED):
+            self.end(MALFORMED, kind, settle=False)
+
+    def set_turn(self, is_open: bool) -> None:
+        """The protocol's own turn, whose end is sure to be announced."""
+        if is_open:
+            self.replaying_until = 0
+        if is_open != self.turn_open:
+            self.turn_open = is_open
+            self.emit(TurnStarted() if is_open else TurnEnded())
+            self._set_own_turn(self._marked_running and not is_open)
+
+    def mark_turn(self, running: bool, *, settle: bool = False) -> None:
+        """A vendor's marker says whether the agent runs. Outside a prompt's turn, that is a lease."""
+        self.marks_turns, self._marked_running = True, running
+        if running and self.root is self:
+            self.replaying_until = 0
+        if settle and self._own_turn and not running:
+            self.emit(Settling())
+        self._set_own_turn(running and not self.turn_open)
+
+    def guess_turn(self, running: bool, *, end_visible: bool = True) -> None:
+        """The same, for an agent that marks nothing: only its output shows that it runs."""
+        if not (self.marks_turns or self.turn_open or self.root is not self):
+            self._set_own_turn(running, end_visible)
+
+    @property
+    def within(self) -> str | None:
+        """The key of the lease that stands for the turn now running, unless it is a prompt's."""
+        if self.root is not self:
+            return self.root.key(SUBAGENT, self.id)
+        return self.key(OWN_TURN, "") if self._own_turn else None
+
+    def worked(self) -> None:
+        """The agent said or did something, which is progress for the turn that it is in."""
+        if not self.turn_open and (within := self.within):
+            self.emit(Progressed(within))
+        self.emit(OUTPUT)
+
+    def _set_own_turn(self, running: bool, end_visible: bool = True) -> None:
+        if running and not self._own_turn and not self.replaying:
+            self._own_turn = True
+            self.open(OWN_TURN, "", end_visible=end_visible)
+        elif self._own_turn and not running:
+            self._own_turn = False
+            self.end(OWN_TURN, "", settle=False)

@@ -1,0 +1,178 @@
+"""What a `session/update` says about work, in ACP v1 and v2 and in the extensions that agents share."""
+
+from collections.abc import Callable
+from typing import Any
+
+from idleness.signals import Opened, Output, Progressed, Released
+from idleness_adapters.acp.dialects import Call, Dialect
+from idleness_adapters.acp.jsonrpc import Json, part, text
+from idleness_adapters.acp.shapes import Shape, opaque, word
+from idleness_adapters.acp.track import SUBAGENT, Track, bounded
+
+TOOL_CALL = "acp_tool_call"
+BACKGROUND = "acp_background"
+ASYNC_TASK = "acp_async_task"
+
+SPEECH = frozenset(
+    {
+        *("agent_message_chunk", "agent_message", "agent_thought_chunk", "agent_thought"),
+        *("plan", "plan_update", "compaction_update", "compaction_summary_chunk"),
+    }
+)
+"""Real output. Usage, titles, commands and modes are not work, and nor is an unknown kind."""
+
+_ENDED = ("completed", "failed", "cancelled")
+_TASK_ENDED = (*_ENDED, "stopped", "killed", "disconnected")
+_BACKGROUND: Shape = {"type": word, "terminalId": opaque, "toolCallId": opaque, "sessionId": opaque}
+
+READS: Shape = {
+    **dict.fromkeys(("sessionUpdate", "status", "stopReason"), word),
+    **dict.fromkeys(("toolCallId", "terminalId", "asyncTaskId", "sessionId", "subagentSessionId"), opaque),
+    "state": word,
+    "background": _BACKGROUND,
+}
+READS_TOO: Shape = {"state": {"state": word}}
+"""`state` is a word in most updates, and an object in `subagent_update`."""
+
+
+class Updates:
+    """Reads the updates of one session or subagent."""
+
+    def __init__(self, track: Track, dialects: list[Dialect], adopt: Callable[[str, Track], bool]) -> None:
+        """`adopt` makes a session id the subagent of a track, and says whether it is new."""
+        self.track, self.dialects, self._adopt = track, dialects, adopt
+        self._calls: dict[str, Call] = {}
+        self._prompts = 0
+        self._promised = False
+        """v2: a prompt was sent whose turn has not been seen to start."""
+        self._running = False
+
+    def prompt_sent(self, version: int) -> None:
+        self._prompts += 1
+        self._promised = version > 1
+        self._turn(None)
+
+    def prompt_answered(self, answer: Json) -> None:
+        """In v1 that ends the turn. In v2 it only means "accepted"."""
+        self._prompts -= 1
+        stop_reason = text(part(answer, "result"), "stopReason")
+        if "error" in answer or stop_reason:
+            self._promised = False
+        self._turn(stop_reason)
+
+    def read(self, update: Json) -> None:
+        kind = text(update, "sessionUpdate")
+        if kind in SPEECH:
+            if not self.track.turn_open:
+                self._unprompted(update)
+            self.track.worked()
+        elif kind in ("tool_call", "tool_call_update", "tool_call_content_chunk"):
+            self._call(update)
+        elif kind in ("terminal_output_chunk", "terminal_update"):
+            # Agents name a command's terminal after its call.
+            if call := self._calls.get(text(update, "terminalId") or ""):
+                self._printed(call)
+        elif kind:
+            self._lifecycle(kind, update)
+            for dialect in self.dialects:
+                dialect.update(kind, update)
+
+    def _call(self, update: Json) -> None:
+        track, id, status = self.track, text(update, "toolCallId"), text(update, "status")
+        if id is None:
+            return track.malformed(TOOL_CALL)
+        call = self._calls.get(id)
+        if call is None:
+            if track.replaying:
+                return None
+            if status and not track.turn_open and status not in _ENDED:
+                self._unprompted(update)
+            call = self._calls[id] = Call(id, track.key(TOOL_CALL, id), track.within)
+            bounded(self._calls)
+            track.emit(Opened(call.key, TOOL_CALL, within=call.within))
+            if status and call.within:
+                track.worked()
+        elif status == "in_progress" and not call.running:
+            track.emit(Progressed(call.key))
+        elif status not in _ENDED:
+            self._printed(call)
+        call.running = call.running or status == "in_progress"
+        for dialect in self.dialects:
+            dialect.call(call, update, status)
+        if status in _ENDED:
+            del self._calls[id]
+            track.emit(Released(call.key))
+            if call.within:
+                track.emit(Progressed(call.within))
+
+    def _printed(self, call: Call) -> None:
+        self.track.emit(Output(call.key))
+        # A turn that is only guessed must not be kept alive by a server that it left logging.
+        if call.within and (self.track.marks_turns or self.track.root is not self.track):
+            self.track.emit(Progressed(call.within))
+
+    def _unprompted(self, update: Json) -> None:
+        for dialect in self.dialects:
+            dialect.unprompted(update)
+
+    def _lifecycle(self, kind: str, update: Json) -> None:
+        track = self.track
+        match kind:
+            case "state_update":
+                self._state(update)
+            case "subagent_update":
+                state = update.get("state")
+                running = None if state is None else text(part(update, "state"), "state") != "idle"
+                self._subagent(text(update, "sessionId"), running)
+            case "subagent_spawned" | "subagent_state_update":
+                self._subagent(text(update, "subagentSessionId"), update.get("state") not in _TASK_ENDED)
+            case "async_task_spawned" | "async_task_progress" | "async_task_state_update":
+                task = text(update, "asyncTaskId")
+                if task is None:
+                    track.malformed(ASYNC_TASK)
+                elif update.get("state") in _TASK_ENDED:
+                    track.end(ASYNC_TASK, task)
+                elif kind == "async_task_progress":
+                    track.progress(ASYNC_TASK, task)
+                else:
+                    track.open(ASYNC_TASK, task)
+
+    def _state(self, update: Json) -> None:
+        track, state = self.track, text(update, "state")
+        if update.get("background") is not None:
+            listed = update["background"]
+            track.replace(BACKGROUND, [_name(work) for work in listed] if isinstance(listed, list) else None)
+        if state is None:
+            return track.malformed("state")
+        track.well_formed("state")
+        if track.root is not track:
+            return self._subagent(track.id, state != "idle")
+        stop_reason = text(update, "stopReason")
+        self._running = state != "idle"
+        if self._running or stop_reason:
+            self._promised = False
+        self._turn(stop_reason)
+
+    def _subagent(self, id: str | None, running: bool | None) -> None:
+        """`running` is None if the message does not say."""
+        root = self.track.root
+        if id is None:
+            root.malformed(SUBAGENT)
+        elif (self._adopt(id, self.track) and running is None) or running:
+            root.open(SUBAGENT, id)
+        elif running is not None:
+            root.end(SUBAGENT, id)
+
+    def _turn(self, stop_reason: str | None) -> None:
+        was_open, is_open = self.track.turn_open, self._prompts > 0 or self._promised or self._running
+        self.track.set_turn(is_open)
+        if was_open and not is_open:
+            for dialect in self.dialects:
+                dialect.turn_ended(stop_reason)
+
+
+def _name(work: Any) -> str | None:
+    """An entry of v2's `background`. One of an unknown type still holds, under that type."""
+    entry = part(work)
+    id = text(entry, "terminalId") or text(entry, "toolCallId") or text(entry, "sessionId")
+    return id or text(entry, "type")
