@@ -1,0 +1,59 @@
+"""Real agents sleep, wake, and carry on as if nothing had happened. Run with -s to see the measurements."""
+
+import json
+import time
+
+import pytest
+
+from tests.live.agents import claude, codex, gemini, opencode
+from tests.live.client import said
+
+pytestmark = pytest.mark.live
+
+
+@pytest.mark.parametrize(
+    ("agent", "version"), [(claude, 1), (claude, 2), (codex, 1), (codex, 2), (gemini, 1), (opencode, 1)]
+)
+def test_an_idle_agent_leaves_no_process_and_wakes_with_its_conversation(rig, agent, version):
+    client = rig.start(agent, version)
+    assert said(rig.turn("Name a bird.", "A heron.")) == "A heron."
+    agent_mib = rig.agent_mib()
+
+    rig.wait_until_asleep()
+    assert [process.info["cmdline"] for process in rig.agent_processes()] == []
+    proxy_mib = rig.proxy_mib()
+
+    before_wake, started = len(client.received), time.monotonic()
+    assert said(rig.turn("Name a fish.", "A pike.")) == "A pike."
+    print(
+        f"\n{agent.__name__}, ACP v{version}: agent {agent_mib:.0f} MiB PSS awake, "
+        f"proxy {proxy_mib:.1f} MiB RSS asleep, {time.monotonic() - started:.1f} s to wake and answer"
+    )
+    conversation = rig.model.requests["Name a fish."].conversation
+    assert "Name a bird." in conversation
+    assert "A heron." in conversation
+
+    rig.wait_until_asleep()  # A replay can trail the wake, so let all of it arrive.
+    since_wake = [message for message in client.received[before_wake:] if not names_the_session(message)]
+    assert "Name a bird." not in json.dumps(since_wake)
+    assert said(since_wake) == "A pike."
+    assert proxy_mib <= 45
+
+
+def names_the_session(message):
+    """A session's title may quote its first prompt, which is no replay."""
+    return message.get("params", {}).get("update", {}).get("sessionUpdate") == "session_info_update"
+
+
+@pytest.mark.parametrize("agent", [claude, codex])
+def test_a_session_that_was_never_prompted_keeps_its_id_across_sleeps(rig, agent):
+    client = rig.start(agent)
+    rig.wait_until_asleep()
+    assert said(rig.turn("Name a bird.", "A heron.")) == "A heron."
+
+    rig.wait_until_asleep()
+    assert said(rig.turn("Name a fish.", "A pike.")) == "A pike."
+
+    assert "A heron." in rig.model.requests["Name a fish."].conversation
+    named = {message.get("params", {}).get("sessionId") for message in client.received}
+    assert named - {None} == {client.session}
