@@ -6,10 +6,12 @@ import time
 from collections.abc import AsyncIterator, Iterator, Sequence
 from contextlib import asynccontextmanager, contextmanager, suppress
 from functools import lru_cache
+from typing import cast
 from urllib.parse import urlsplit
 
 import anyio
 import asyncpg
+from asyncpg.pool import PoolConnectionProxy
 
 from idleness.durations import Instant
 from idleness.errors import Conflict, Invalid, StoreError
@@ -50,12 +52,11 @@ class DatabaseClock(SystemClock):
 
 
 class _Connection(Statements):
-    def __init__(self, connection: asyncpg.Connection) -> None:
+    def __init__(self, connection: PoolConnectionProxy) -> None:
         self._connection = connection
 
     async def fetch(self, sql: str, arguments: Row = ()) -> Sequence[Row]:
-        rows: Sequence[Row] = await self._connection.fetch(_numbered(sql), *arguments)
-        return rows
+        return cast("Sequence[Row]", await self._connection.fetch(_numbered(sql), *arguments))
 
     async def many(self, sql: str, rows: Sequence[Row]) -> None:
         await self._connection.executemany(_numbered(sql), rows)
@@ -141,7 +142,7 @@ class Postgres(Database):
             raise StoreError(f"cannot use {self.name}: {error}") from error
 
 
-def _hang_up(connection: asyncpg.Connection) -> None:
+def _hang_up(connection: PoolConnectionProxy) -> None:
     with suppress(asyncpg.InterfaceError):  # The pool has taken back a connection that the server closed.
         connection.terminate()
 
