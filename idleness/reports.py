@@ -5,12 +5,13 @@ ledger counts from when we heard of the work. So a slow clock cannot shorten a l
 cannot pin a workspace.
 """
 
+from collections.abc import Mapping
 from dataclasses import replace
 from typing import Annotated, Literal, Self
 
 from pydantic import BaseModel, ConfigDict, Field, model_validator
 
-from idleness.durations import MINUTE, Instant
+from idleness.durations import MINUTE, Instant, latest
 from idleness.leases import Lease
 from idleness.ledger import MAX_LEASES, enter, fold, with_leases, worked
 from idleness.policy import Policy
@@ -92,6 +93,22 @@ class Report(BaseModel):
         )
 
 
+def as_one(sessions: Mapping[str, Session], work: int, policy: Policy) -> Session:
+    """Several ledgers as one, which holds for as long as any of them does. `work` counts work in all."""
+    leases = [
+        (digest(name, key), lease) for name, each in sessions.items() for key, lease in each.leases.items()
+    ]
+    # If there are too many, those that could last longest stand for the rest.
+    leases.sort(key=lambda item: -replace(item[1], renewed_at=2**53).ends_at(policy))
+    turns = [each for each in sessions.values() if each.turn_open]
+    return Session(
+        turns[0].activity if turns else Activity.IDLE,
+        version=work,
+        turn_started_at=latest(*(each.turn_started_at for each in turns)),
+        leases=dict(leases[:MAX_LEASES]),
+    )
+
+
 def fold_report(session: Session, report: Report, now: Instant, policy: Policy) -> Session:
     """The session after `report`, which may be late, repeated or from an earlier agent process."""
     heard = session.heard or Heard()
@@ -116,6 +133,9 @@ def fold_report(session: Session, report: Report, now: Instant, policy: Policy) 
     elif heard.at is None and report.work_clock == heard.work_clock:
         # The last words of a stopped machine, or the first of a thawed one: nothing has happened since.
         return replace(session, heard=replace(heard, sequence=report.sequence))
+    elif report.work_clock == heard.work_clock and report.activity is Activity.IDLE and report.leases == []:
+        # Whatever has ended did so without any work, as when a stop kills the agent. That calls for no wake.
+        session = fold(session, AgentEnded(), now, policy)
 
     session = _enter(session, report.activity, now)
     if report.leases is None:
@@ -171,23 +191,23 @@ def _fold_lease(
     newer = _newer(said, heard.progress_at, now)
     if state is None or not (ordered or newer or said in (None, heard.progress_at)):
         return session, heard
-    latest = replace(heard, progress_at=said if newer else heard.progress_at, work_state=state)
+    updated = replace(heard, progress_at=said if newer else heard.progress_at, work_state=state)
     lease = session.leases.get(REPORTED)
 
     if state == "inactive":
         session = fold(session, Released(REPORTED, reusable=True), now, policy)
-        return worked(session, now) if newer else session, latest
+        return worked(session, now) if newer else session, updated
     if lease is None and said is not None and not (newer or ordered):
         return session, heard  # A copy of a report from before the work ended.
     if lease and newer and lease.is_spent(now, policy) and (session.prompted_at or 0) > lease.opened_at:
         # One lease stands for all work, so a later turn's work must not inherit a spent `max_work`.
         session, lease = fold(session, Released(REPORTED, reusable=True), now, policy), None
     if lease is None:
-        return fold(session, Opened(REPORTED, report.runtime_work_source or REPORTED), now, policy), latest
+        return fold(session, Opened(REPORTED, report.runtime_work_source or REPORTED), now, policy), updated
     if newer or state != heard.work_state:
-        return fold(session, Progressed(REPORTED), now, policy), latest
+        return fold(session, Progressed(REPORTED), now, policy), updated
     renewed = {**session.leases, REPORTED: replace(lease, renewed_at=now)}
-    return with_leases(session, renewed, now, policy), latest
+    return with_leases(session, renewed, now, policy), updated
 
 
 def _adopt_leases(session: Session, report: Report, now: Instant, policy: Policy) -> Session:
