@@ -34,6 +34,11 @@ class Evidence:
 def classify_session_idleness(evidence: Evidence, now: Instant, policy: Policy = _DEFAULT) -> Verdict:
     """Decide whether nothing is owed to anyone. Pure: the same arguments give the same verdict."""
     blockers = list(lease_blockers(evidence.session, now, policy, evidence.resumed_at))
+    holding = {blocker.id for blocker in blockers}
+    lapses = (
+        lease.lapse(now, policy) for key, lease in evidence.session.leases.items() if key not in holding
+    )
+    lapsed = tuple(filter(None, lapses))
     if evidence.child_work is None:
         blockers.append(Blocker(Reason.CHILD_WORK_UNKNOWN, "child_lookup"))
     else:
@@ -42,10 +47,9 @@ def classify_session_idleness(evidence: Evidence, now: Instant, policy: Policy =
     # The idle interval starts when the work ends, so it is no blocker while other work holds.
     if not turn.reason.idle and not (blockers and turn.reason is Reason.IDLE_INTERVAL_PENDING):
         blockers.append(turn)
-    lapsed = (lease.lapse(now, policy) for lease in evidence.session.leases.values())
     reason = blockers[0].reason if blockers else turn.reason
     retry_at = _last_end(blockers, reason)
-    return Verdict(reason.idle, reason.conclusive, reason, retry_at, (*blockers,), (*filter(None, lapsed),))
+    return Verdict(reason.idle, reason.conclusive, reason, retry_at, (*blockers,), lapsed)
 
 
 def combine(verdicts: Sequence[Verdict], blockers: Sequence[Blocker] = ()) -> Verdict:

@@ -8,7 +8,8 @@ from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any, assert_never
 
-from idleness.durations import SECOND, Instant, latest
+from idleness.classifier import work_clock
+from idleness.durations import SECOND, Instant
 from idleness.leases import Lease
 from idleness.policy import Policy
 from idleness.session import Activity, Past, Session
@@ -141,9 +142,12 @@ def _progress(session: Session, keys: list[str], now: Instant, policy: Policy) -
 def _release(session: Session, key: str, now: Instant, *, remember: bool) -> Session:
     lease = session.leases.get(key)
     if lease is None:
-        # An end can overtake its start.
-        unknown = remember and not _has_finished(session, key)
-        return replace(session, finished=_finish(session.finished, key)) if unknown else session
+        if remember == _has_finished(session, key):
+            return session
+        if remember:  # An end can overtake its start.
+            return replace(session, finished=_finish(session.finished, key))
+        # A role that was dropped as spent is free again.
+        return replace(session, finished=tuple(generation - {key} for generation in session.finished))
     leases = dict(session.leases)
     del leases[key]
     finished = _finish(session.finished, key) if remember else session.finished
@@ -154,13 +158,12 @@ def _release(session: Session, key: str, now: Instant, *, remember: bool) -> Ses
 
 
 def _drop_spent(session: Session, now: Instant, policy: Policy) -> Session:
-    leases, finished, work_at = dict(session.leases), session.finished, session.work_at
+    leases, finished = dict(session.leases), session.finished
     for key, lease in session.leases.items():
         if lease.is_spent(now, policy):
             del leases[key]
             finished = _finish(finished, key)
-            work_at = latest(work_at, lease.released_at(now, policy))
-    return replace(session, leases=leases, finished=finished, work_at=work_at)
+    return replace(session, leases=leases, finished=finished, work_at=work_clock(session, now, policy))
 
 
 def _end_agent(session: Session, now: Instant, policy: Policy) -> Session:
@@ -172,6 +175,7 @@ def _end_agent(session: Session, now: Instant, policy: Policy) -> Session:
         past = _recall(past, Past(TURN, session.turn_started_at, now))
     return replace(
         session,
+        work_at=work_clock(session, now, policy),
         activity=session.activity and Activity.IDLE,
         turn_started_at=None,
         leases={},

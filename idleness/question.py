@@ -26,6 +26,7 @@ class ReportedState(_Part):
     activity_at: Count | None = None
     work_at: Count | None = Field(default=None, description="The work clock, if the host keeps one.")
     runtime_work_state: WorkState | None = None
+    runtime_work_count: Count | None = None
     runtime_work_source: Source | None = None
     runtime_work_opened_at: Count | None = None
     runtime_work_updated_at: Count | None = None
@@ -81,15 +82,15 @@ class Question(_Part):
         return classify_session_idleness(evidence, self.now, (policy or Policy()).overridden(given))
 
     def _session(self, state: ReportedState) -> Session:
-        if state.runtime_work_state in (None, "inactive"):
+        # As in a report, a count alone means work.
+        if state.runtime_work_state == "inactive" or not (
+            state.runtime_work_state or state.runtime_work_count
+        ):
             return Session(state.activity, state.activity_at, state.work_at)
         renewed_at, progress_at = state.runtime_work_updated_at, state.runtime_work_progress_at
         if renewed_at is None:
             return Session()  # Work with no time can be neither trusted nor dismissed.
-        lease = Lease(
-            state.runtime_work_source or REPORTED,
-            opened_at=state.runtime_work_opened_at or progress_at or renewed_at,
-            progress_at=renewed_at if progress_at is None else progress_at,
-            renewed_at=renewed_at,
-        )
+        progress_at = renewed_at if progress_at is None else progress_at
+        opened_at = progress_at if state.runtime_work_opened_at is None else state.runtime_work_opened_at
+        lease = Lease(state.runtime_work_source or REPORTED, opened_at, progress_at, renewed_at)
         return Session(state.activity, state.activity_at, state.work_at, leases={REPORTED: lease})
