@@ -71,6 +71,11 @@ class Home:
         lock.path.write_text(workspace, encoding="utf-8")
         return lock
 
+    def claim_reporter(self, *identity: str) -> FileLock | None:
+        """The same for a proxy that reports to a service, where the newer of two would silence the older."""
+        lock = FileLock(self.folder("reporters") / digest(*identity))
+        return lock if lock.try_acquire() else None
+
     def dead_proxies(self) -> Iterator[tuple[str, FileLock]]:
         """The workspace of each proxy that was killed, with its lock held."""
         for path in self._root.glob("proxies/*"):

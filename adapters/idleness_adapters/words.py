@@ -4,7 +4,8 @@ from collections import Counter
 from collections.abc import Sequence
 
 from idleness.durations import Instant, format_duration
-from idleness.leases import Bound, Lapse
+from idleness.leases import Bound, Lapse, Lease
+from idleness.policy import Policy
 from idleness.sleep.runs import Refusal, Run
 from idleness.verdict import Blocker, Reason, Verdict
 
@@ -106,6 +107,13 @@ def lapses(lapsed: Sequence[Lapse]) -> str:
     """Such as: `a tool call (it made no progress), a timer x2 (it reached max_work)`."""
     counts = Counter((source(lapse.source), _BOUNDS[lapse.bound]) for lapse in lapsed)
     return ", ".join(f"{what}{f' x{n}' * (n > 1)} ({why})" for (what, why), n in counts.items())
+
+
+def leases(ended: Sequence[Lease], now: Instant, policy: Policy) -> str:
+    """The same for leases that something cut off, of which some may still have been live."""
+    lapsed = [lapse for lease in ended if (lapse := lease.lapse(now, policy))]
+    live = Counter(source(lease.source) for lease in ended if lease.is_live(now, policy))
+    return ", ".join(filter(None, (lapses(lapsed), *(what + f" x{n}" * (n > 1) for what, n in live.items()))))
 
 
 def outcome(run: Run) -> str:

@@ -8,11 +8,10 @@ Json: TypeAlias = dict[str, Any]
 Sender: TypeAlias = Literal["client", "agent"]
 Id: TypeAlias = str | int | float | None
 
-PARSE_ERROR = -32700
 INVALID_REQUEST = -32600
 METHOD_NOT_FOUND = -32601
+INVALID_PARAMS = -32602
 INTERNAL_ERROR = -32603
-CANCELLED = -32800
 AUTH_REQUIRED = -32000
 
 _NOTHING: Json = {}

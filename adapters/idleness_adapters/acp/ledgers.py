@@ -42,10 +42,6 @@ class Ledgers:
         for name in list(self.sessions):
             self._apply(name, Renewed(), now)
 
-    def agent_ended(self, now: Instant) -> None:
-        for name, signal in self.observer.agent_ended():
-            self._apply(name, signal, now)
-
     def turns(self, now: Instant) -> Iterable[tuple[str, Instant, Instant]]:
         """Each turn that still has leases: its session, its start, and the moment before the next began."""
         for name, starts in self._turn_starts.items():

@@ -18,6 +18,8 @@ AGENT = "agent"
 """The session under which work is counted that belongs to none, such as a login."""
 COMPUTED = "_idleness/computed"
 """The proxy's own note, in a recording, that a process did real work."""
+ENDED = "_idleness/ended"
+"""Its note that the agent's process has ended. A second `initialize` says the same."""
 TERMINAL = "acp_terminal"
 
 OPENS = ("session/new", "session/load", "session/resume", "session/fork")
@@ -81,6 +83,10 @@ class Observer:
         """Whether signals can still come for this session. If not, it was closed."""
         return session == AGENT or session in self._roots
 
+    def knows(self, session: str) -> bool:
+        """Whether it is one that the client opened, or the subagent of one."""
+        return session in self._roots or session in self._children
+
     @property
     def dialect(self) -> type[Dialect]:
         return next((each for each in dialects() if each.name == self.agent), Dialect)
@@ -105,7 +111,7 @@ class Observer:
         return feed.signals
 
     def agent_ended(self) -> list[tuple[str, Signal]]:
-        """Its process is gone, with its turns and leases. A second `initialize` says the same."""
+        """Its process is gone, with its turns and leases."""
         ended: list[tuple[str, Signal]] = [(id, AgentEnded()) for id in (*self._roots, AGENT)]
         self._roots = {id: self._follow(id) for id in list(self._roots)[-_SESSIONS_KEPT_ON_RESTART:]}
         self._children, self._requests, self._no_session = {}, {}, self._follow(AGENT)
@@ -191,6 +197,8 @@ class Observer:
                         self._withdraw(asker, id)
         elif method == "$/cancel_request":
             self._withdraw(sender, id_of(params, "requestId"))
+        elif method == ENDED:
+            self._feed.signals += self.agent_ended()
         elif method == COMPUTED:
             if session in self._roots:
                 self._emit(session, Computed(number(params, "since") or 0, number(params, "until") or 0))

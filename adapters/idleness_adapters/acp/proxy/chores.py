@@ -1,0 +1,63 @@
+"""What the proxy does by the clock, beside relaying."""
+
+import anyio.to_thread
+
+from idleness.durations import SECOND
+from idleness_adapters.acp.jsonrpc import encode, notification
+from idleness_adapters.acp.observer import COMPUTED, QUESTIONS
+from idleness_adapters.acp.proxy import effort
+from idleness_adapters.acp.proxy.front import Front
+
+
+async def renew_leases(front: Front) -> None:
+    ledgers = front.relay.ledgers
+    while True:
+        await front.clock.sleep(ledgers.policy.renew_every)
+        ledgers.renew(front.clock.now())
+        front.changed()
+
+
+async def credit_effort(front: Front) -> None:
+    """While a turn's leases last, count its processes' real work as their progress."""
+    ledgers, clock = front.relay.ledgers, front.clock
+    before, measured_at = None, 0
+    while True:
+        await clock.sleep(max(SECOND // 20, min(ledgers.policy.ceiling // 4, 15 * SECOND)))
+        agent = front.supervisor.agent
+        if agent is None or not any(ledgers.turns(clock.now())):
+            before = None
+            continue
+        after, now = await anyio.to_thread.run_sync(agent.usage), clock.now()
+        if before is not None and agent is front.supervisor.agent:
+            for session, since, until in list(ledgers.turns(now)):
+                if effort.worked(before, after, now - measured_at, since, until):
+                    note = notification(COMPUTED, {"sessionId": session, "since": since, "until": until})
+                    front.relay.observe("agent", note, now)
+                    front.changed()
+        before, measured_at = after, now
+
+
+async def withdraw_questions(front: Front) -> None:
+    """Nobody is going to answer one that has been open for `max_work`."""
+    relay, clock, limit = front.relay, front.clock, front.relay.ledgers.policy.max_work
+    while True:
+        now = clock.now()
+        asked = {id: each.since for id, each in relay.requests.by_agent.items() if each.method in QUESTIONS}
+        for id, since in asked.items():
+            if now - since >= limit and (agent := front.supervisor.agent):
+                for_client, for_agent = relay.withdraw_question(id, now)
+                front.outlet.send([encode(for_client)])
+                agent.outlet.send([encode(for_agent)])
+                front.changed()
+        await clock.sleep(
+            min((since + limit - now for since in asked.values() if now - since < limit), default=limit)
+        )
+
+
+async def look_around(front: Front) -> None:
+    while True:
+        await front.clock.sleep(SECOND)
+        if front.relay.recorder:
+            front.relay.recorder.flush()
+        if front.inlet.hung_up:
+            front.client_gone.set()

@@ -1,0 +1,40 @@
+"""`--server`: the proxy only reports, and the service's runtime stops the whole workspace."""
+
+import anyio
+
+from idleness_adapters.acp.ledgers import Ledgers
+from idleness_adapters.acp.proxy.front import Keeper
+from idleness_adapters.reporter import Reporter
+
+
+class ReportingKeeper(Keeper):
+    admits_prompts = True
+
+    def __init__(self, ledgers: Ledgers, reporter: Reporter) -> None:
+        self._ledgers, self._reporter = ledgers, reporter
+        self._changes = 0
+        self._told: set[str] = set()
+
+    async def admit(self, session: str) -> bool:
+        """Once the service has stored the turn, no gate can pass: a prompt and a stop cannot cross."""
+        self.changed()
+        return await self._reporter.acknowledged(session)
+
+    def changed(self) -> None:
+        if self._changes != self._ledgers.changes:
+            self._changes, sessions = self._ledgers.changes, self._ledgers.sessions
+            for id in self._told - sessions.keys():
+                self._reporter.close_session(id)
+            for id, session in sessions.items():
+                self._reporter.update(id, session)
+            self._told = set(sessions)
+
+    def waking(self) -> None:
+        """Starting a crashed agent again is no business of the service's."""
+
+    def crashed(self) -> None:
+        """The ledgers already say that nothing runs."""
+
+    async def run(self) -> None:
+        async with self._reporter:
+            await anyio.sleep_forever()

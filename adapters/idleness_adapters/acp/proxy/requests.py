@@ -1,0 +1,58 @@
+"""The requests that are open in each direction, so that every one gets exactly one answer."""
+
+import secrets
+from dataclasses import dataclass
+
+from idleness.durations import Instant
+from idleness_adapters.acp.jsonrpc import Id, Json, id_of, notification, part
+from idleness_adapters.acp.track import bounded
+
+CANCEL = "$/cancel_request"
+
+
+@dataclass(frozen=True, slots=True)
+class Request:
+    id: Id
+    """As its sender knows it."""
+    method: str
+    params: Json
+    since: Instant
+
+
+class Requests:
+    def __init__(self) -> None:
+        self.by_client: dict[Id, Request] = {}
+        self.by_agent: dict[Id, Request] = {}
+        """Under the ids that the client was shown."""
+        self._withdrawn: dict[Id, None] = {}
+
+    def agent_asked(self, message: Json, method: str, now: Instant) -> Json:
+        """A new agent counts its ids from the start. A late "allow" must never answer another question."""
+        id = shown = id_of(message)
+        if id in self._withdrawn:
+            shown = f"idleness-{secrets.token_hex(8)}"
+        self.by_agent[shown] = Request(id, method, {}, now)
+        bounded(self.by_agent)
+        return message if shown == id else {**message, "id": shown}
+
+    def agent_cancelled(self, message: Json) -> Json:
+        params = part(message, "params")
+        id = id_of(params, "requestId")
+        shown = next((shown for shown, request in self.by_agent.items() if request.id == id), id)
+        return message if shown == id else {**message, "params": {**params, "requestId": shown}}
+
+    def client_answered(self, message: Json) -> Json | None:
+        """The answer as the agent must see it, or None if nobody is waiting for it any more."""
+        shown = id_of(message)
+        if shown in self._withdrawn:
+            del self._withdrawn[shown]
+            return None
+        request = self.by_agent.pop(shown, None)
+        return message if request is None or request.id == shown else {**message, "id": request.id}
+
+    def withdraw(self, shown: Id) -> Json:
+        """Give up one of the agent's requests, and return what tells the client so."""
+        del self.by_agent[shown]
+        self._withdrawn[shown] = None
+        bounded(self._withdrawn)
+        return notification(CANCEL, {"requestId": shown})

@@ -1,0 +1,1 @@
+"""`idleness demo`, and the small agent that it wraps."""
