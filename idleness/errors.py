@@ -39,6 +39,11 @@ class StoreError(IdlenessError):
 class UnreadableRecord(StoreError):
     """One stored record does not parse. The rest of the store may be fine."""
 
+    def __init__(self, message: str, position: tuple[str | int, str] | None = None) -> None:
+        super().__init__(message)
+        self.position = position
+        """From `Store.find`: the `Query.after` that passes over it."""
+
 
 class RuntimeFailure(IdlenessError):
     """A runtime call failed. The message goes to the log alone, never into a receipt."""

@@ -60,7 +60,7 @@ class Policy(BaseModel):
     )
     flag_after: PositiveSpan = Field(default=DAY, description="Flag a workspace that is blocked this long.")
 
-    def __init__(self, **settings: Any) -> None:
+    def __init__(self, /, **settings: Any) -> None:
         # Spelt out so that type checkers accept every form of duration.
         super().__init__(**settings)
 

@@ -35,7 +35,7 @@ class Retention(BaseModel):
     )
     gc_every: PositiveSpan = Field(default=HOUR, description="How often the service and proxies prune.")
 
-    def __init__(self, **settings: Any) -> None:
+    def __init__(self, /, **settings: Any) -> None:
         # Spelt out so that type checkers accept every form of duration.
         super().__init__(**settings)
 

@@ -4,14 +4,15 @@ import json
 import logging
 import os
 import shutil
+import threading
 from dataclasses import dataclass
 from pathlib import Path
 from typing import BinaryIO, Self
 
 import anyio.to_thread
 
-from idleness import Refused, Run
-from idleness.durations import Instant
+from idleness import Invalid, Refused, Run
+from idleness.durations import DAY, Duration, Instant
 from idleness.values import Value
 from idleness_adapters.home import FileLock, private
 
@@ -39,38 +40,53 @@ class EventLog:
     """Use it with `with`, which makes this process the file's one writer."""
 
     def __init__(self, path: Path, *, archive_bytes: int = ARCHIVE_BYTES) -> None:
-        self._path, self._archive_bytes = path, archive_bytes
+        if (path.exists() and not path.is_file()) or not path.parent.is_dir():
+            raise Invalid(str(path), "events need a regular file, in a folder that exists")
+        # Every name of the file must lead to the same lock, and a rotation must not replace a link.
+        self._path, self._archive_bytes = path.resolve(), archive_bytes
         self._archive, self._new_archive, self._new, lock = (
-            path.with_name(path.name + suffix) for suffix in (".1", ".1.new", ".new", ".lock")
+            self._path.with_name(self._path.name + suffix) for suffix in (".1", ".1.new", ".new", ".lock")
         )
         self._lock = FileLock(lock)
-        self._held_back: list[bytes] | None = None
+        self._rotating = threading.Lock()
+        self._pending: list[bytes] = []
 
     def __enter__(self) -> Self:
+        open(self._path, "ab", opener=private).close()  # If it cannot be written, say so at the start.
         if not self._lock.try_acquire():
             raise InUse(f"another process is writing events to {self._path}")
         return self
 
     def __exit__(self, *_: object) -> None:
+        self._flush(wait=True)  # A cancelled rotation's thread may still be at work.
         self._lock.release()
 
     def append(self, run: Run) -> None:
         """A listener for `SleepController.on_run`. A full disk loses the line, never the sleep."""
-        line = json.dumps({"at": run.at, **run.to_dict()}, separators=(",", ":")).encode() + b"\n"
-        if self._held_back is None:
-            self._write(line)
-        else:
-            self._held_back.append(line)
+        self._pending.append(json.dumps({"at": run.at, **run.to_dict()}, separators=(",", ":")).encode())
+        self._flush()
 
-    async def rotate(self, older_than: Instant, *, dry_run: bool = False) -> Rotated:
-        """Move old lines into `FILE.1`. A kill at any point neither loses nor repeats one."""
-        self._held_back = []
+    async def rotate(self, now: Instant, max_age: Duration, *, dry_run: bool = False) -> Rotated:
+        """Move old lines into `FILE.1`. A kill at any point neither loses nor repeats one of them."""
+
+        def alone() -> Rotated:
+            with self._rotating:
+                return self._rotate(now, max_age, dry_run)
+
         try:
-            return await anyio.to_thread.run_sync(self._rotate, older_than, dry_run)
+            return await anyio.to_thread.run_sync(alone)
         finally:
-            lines, self._held_back = self._held_back, None
-            if lines:
-                self._write(b"".join(lines))
+            self._flush()
+
+    def _flush(self, *, wait: bool = False) -> None:
+        """Write the pending lines, unless a rotation has the file."""
+        if self._rotating.acquire(blocking=wait):
+            try:
+                lines, self._pending = self._pending, []
+                if lines:
+                    self._write(b"\n".join(lines) + b"\n")
+            finally:
+                self._rotating.release()
 
     def _write(self, lines: bytes) -> None:
         try:
@@ -81,18 +97,19 @@ class EventLog:
         except OSError as error:
             log.warning("cannot write to %s: %s", self._path, error.strerror)
 
-    def _rotate(self, older_than: Instant, dry_run: bool) -> Rotated:
+    def _rotate(self, now: Instant, max_age: Duration, dry_run: bool) -> Rotated:
         if not dry_run:
             self._recover()
-        if not self._path.exists():
+        current = self._new if self._new.exists() and not self._new_archive.exists() else self._path
+        if not current.exists():
             return Rotated()
-        with self._path.open("rb") as file:
-            moved, size, malformed = _old_lines(file, older_than)
+        with current.open("rb") as file:
+            moved, size, malformed = _old_lines(file, now, max_age)
             if not moved:
                 return Rotated()
             sources = [(self._archive, self._archive.stat().st_size)] if self._archive.exists() else []
             with open(os.devnull if dry_run else self._new_archive, "wb", opener=private) as archive:
-                dropped = _copy_newest([*sources, (self._path, size)], archive, self._archive_bytes)
+                dropped = _copy_newest([*sources, (current, size)], archive, self._archive_bytes)
                 if dry_run:
                     return Rotated(moved, size, malformed, dropped)
                 _sync(archive)
@@ -113,12 +130,13 @@ class EventLog:
             self._new.replace(self._path)
 
 
-def _old_lines(file: BinaryIO, older_than: Instant) -> tuple[int, int, int]:
+def _old_lines(file: BinaryIO, now: Instant, max_age: Duration) -> tuple[int, int, int]:
     """The lines before the first recent one: their number, their size, and how many are malformed."""
     count = size = malformed = 0
     for line in file:
         try:
-            if json.loads(line)["at"] > older_than:
+            # A line from a clock that was far ahead must not hold back all that follow it.
+            if now - max_age < json.loads(line)["at"] <= now + DAY:
                 break
         except (ValueError, KeyError, TypeError, RecursionError):
             malformed += 1

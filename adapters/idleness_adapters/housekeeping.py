@@ -1,6 +1,8 @@
 """The periodic `gc` of the service and of proxies."""
 
 import logging
+from collections.abc import Iterator
+from contextlib import contextmanager
 
 from idleness import IdlenessError
 from idleness.durations import MINUTE
@@ -15,13 +17,22 @@ async def keep_house(fleet: LocalFleet, events: EventLog | None) -> None:
     clock, retention = fleet.controller.clock, fleet.controller.retention
     await clock.sleep(min(MINUTE, retention.gc_every))
     while True:
-        try:
-            rotated = await events.rotate(clock.now() - retention.max_age) if events else None
+        with _logged("rotating the events"):
+            rotated = await events.rotate(clock.now(), retention.max_age) if events else None
             if rotated and (rotated.malformed or rotated.dropped):
                 log.warning(
                     "events: moved %d malformed lines; dropped %d", rotated.malformed, rotated.dropped
                 )
+        with _logged("gc"):
             await fleet.gc(retention)
-        except (IdlenessError, OSError) as error:
-            log.warning("gc failed: %s", error)
         await clock.sleep(retention.gc_every)
+
+
+@contextmanager
+def _logged(chore: str) -> Iterator[None]:
+    """A chore that fails must end neither the other one nor the process that it runs in."""
+    try:
+        yield
+    except Exception as error:
+        expected = isinstance(error, IdlenessError | OSError)
+        log.warning("%s failed: %s", chore, error, exc_info=not expected)

@@ -28,7 +28,8 @@ class Admin:
 
         async def decide(tx: Transaction) -> Run:
             workspace = await _unclaimed(tx, id)
-            if workspace.state.running or snapshot is not None:
+            superseded = workspace.state.running if snapshot is None else snapshot != workspace.snapshot
+            if superseded:
                 await release_snapshot(tx, workspace.snapshot_id)
                 workspace = replace(workspace, snapshot_id=None, snapshot=snapshot)
             tx.put(workspace.step(Step.STOPPED_OUTSIDE, tx.now, self._books.policy_of(workspace)))
@@ -64,8 +65,10 @@ class Admin:
             if workspace and workspace.ended_at is None:
                 workspace = await withdrawn(tx, await settled(tx, id, owner_is_dead=True))
                 stopped = workspace.step(Step.STOPPED_OUTSIDE, tx.now, self._books.policy_of(workspace))
-                observed = stopped.observed.ended(tx.now, prompted=True)
-                tx.put(replace(stopped, ended_at=tx.now, wake_owed=False, observed=observed))
+                # Most proxies end asleep, and no wake will come to add that last sleep up.
+                slept_for = stopped.slept_for + max(0, tx.now - stopped.state_since)
+                ended = replace(stopped, ended_at=tx.now, state_since=tx.now, slept_for=slept_for)
+                tx.put(replace(ended, wake_owed=False, observed=ended.observed.ended(tx.now, prompted=True)))
 
         await self._books.change(id, decide)
 

@@ -1,12 +1,12 @@
 """Garbage collection, in batches short enough not to stall reports."""
 
-from collections.abc import AsyncIterator, Mapping
+from collections.abc import AsyncIterator, Awaitable, Callable, Mapping
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import Any
+from typing import Any, TypeAlias
 
-from idleness.errors import Conflict, IdlenessError
-from idleness.ports import Call, Runtime
+from idleness.errors import Conflict, Refused, UnreadableRecord
+from idleness.ports import Call
 from idleness.records import Query, Record, Snapshot
 from idleness.retention import Retention
 from idleness.sleep.admin import delete
@@ -15,9 +15,12 @@ from idleness.sleep.evidence import open_waits
 from idleness.sleep.runs import Run
 from idleness.tasks import Task
 from idleness.values import Value
+from idleness.waits import Wait
 from idleness.workspace import Workspace
 
 BATCH = 100
+
+Discard: TypeAlias = Callable[[Call], Awaitable[None]]
 
 
 @dataclass(frozen=True, slots=True)
@@ -28,44 +31,84 @@ class Pruned(Value):
     bytes: int = 0
     """The records' own size, and their snapshots' where the runtime gave one."""
     kept: int = 0
-    """Old enough, but its `discard` failed, or its runtime is not configured here. It is tried again."""
+    """Old enough, but unreadable, or its `discard` failed or is not configured here. It is tried again."""
 
 
 class Pruner:
-    def __init__(self, books: Books, runtimes: Mapping[str, Any], retention: Retention) -> None:
-        self._books, self._retention = books, retention
-        self._runtimes: Mapping[str, Runtime] = runtimes
+    """`discard` deletes the snapshots of runtimes that are not in `runtimes`."""
+
+    def __init__(
+        self, books: Books, runtimes: Mapping[str, Any], retention: Retention, discard: Discard | None = None
+    ) -> None:
+        self._books, self._store, self._retention = books, books.store, retention
+        self._runtimes, self._other_discard = runtimes, discard
 
     async def prune(self, *, dry_run: bool) -> dict[str, Pruned]:
-        report = {}
-        for name, query in self._retention.expired(self._books.clock.now()).items():
-            count = size = kept = 0
-            async for batch in self._batches(query):
-                old = [record for record in batch if not await self._needed(record)]
-                possible = [r for r in old if not isinstance(r, Snapshot) or r.runtime in self._runtimes]
-                gone = possible if dry_run else await self._remove(possible)
-                count += len(gone)
-                size += sum(len(record.to_json()) + getattr(record, "size", 0) for record in gone)
-                kept += len(old) - len(gone)
-            report[name] = Pruned(count, size, kept)
-        return report
+        queries = self._retention.expired(self._books.clock.now())
+        return {name: await self._prune(query, dry_run) for name, query in queries.items()}
 
-    async def _batches(self, query: Query[Any]) -> AsyncIterator[list[Record]]:
-        query = replace(query, limit=BATCH)
-        while batch := await self._books.store.find(query):
-            yield batch
-            query = replace(query, after=(getattr(batch[-1], query.order), batch[-1].id))
+    async def _prune(self, query: Query[Any], dry_run: bool) -> Pruned:
+        count = size = kept = 0
+        async for batch in self._batches(query):
+            if isinstance(batch, UnreadableRecord):
+                log.warning("could not prune: %s", batch)
+                kept += 1
+                continue
+            old = [record for record in batch if not await self._needed(record)]
+            possible = [record for record in old if self._can_remove(record)]
+            gone = possible if dry_run else await self._remove(possible)
+            count += len(gone)
+            size += sum(len(record.to_json().encode()) + getattr(record, "size", 0) for record in gone)
+            kept += len(old) - len(gone)
+        return Pruned(count, size, kept)
+
+    async def _batches(self, query: Query[Any]) -> AsyncIterator[list[Record] | UnreadableRecord]:
+        """One unreadable record must not shield all that are newer, so close in on it and pass it."""
+        limit = BATCH
+        while True:
+            try:
+                batch = await self._store.find(replace(query, limit=limit))
+            except UnreadableRecord as error:
+                if limit > 1:
+                    limit //= 2
+                    continue
+                yield error
+                after, limit = error.position, BATCH
+            else:
+                yield batch
+                after = (getattr(batch[-1], query.order), batch[-1].id) if batch else None
+            if after is None:
+                return
+            query = replace(query, after=after)
 
     async def _needed(self, record: Record) -> bool:
-        if isinstance(record, Run):
-            return not record.finished
-        if isinstance(record, Task) and record.parent_id:
-            # Its parent has yet to be told that it ended, and will then want to look at it.
-            store = self._books.store
-            parent = await store.get(Task, record.parent_id)
-            home = await store.get(Workspace, parent.workspace_id) if parent and parent.workspace_id else None
-            return home is not None and any(record.id in wait.tasks for wait in await open_waits(store, home))
+        try:
+            match record:
+                case Run():
+                    return not record.finished
+                case Task():
+                    return await self._awaited(record)
+                case Snapshot(reference=str(reference)):
+                    # An operator, or a runtime that reuses names, can put an old one back in service.
+                    workspace = await self._store.get(Workspace, record.workspace_id)
+                    return workspace is not None and workspace.snapshot == reference
+        except UnreadableRecord as error:
+            log.warning("cannot tell whether %s is needed: %s", record.id, error)
+            return True
         return False
+
+    async def _awaited(self, task: Task) -> bool:
+        """Whether a wait must yet hear of its end, or its parent must, and will then want to look at it."""
+        waits = [await self._store.get(Wait, id) for id in task.wait_ids]
+        parent = await self._store.get(Task, task.parent_id) if task.parent_id else None
+        if parent and parent.workspace_id and (home := await self._store.get(Workspace, parent.workspace_id)):
+            waits += await open_waits(self._store, home)
+        return any(wait and wait.open_in and task.id in wait.tasks for wait in waits)
+
+    def _can_remove(self, record: Record) -> bool:
+        return (
+            not isinstance(record, Snapshot) or record.runtime in self._runtimes or bool(self._other_discard)
+        )
 
     async def _remove(self, records: list[Record]) -> list[Record]:
         gone: list[Record] = []
@@ -82,20 +125,21 @@ class Pruner:
             except Exception as error:
                 log.warning("could not prune %s: %s", record.id, error)
         try:
-            await self._books.store.commit((), plain)
+            await self._store.commit((), plain)
         except Conflict:
             return gone  # Another process is pruning too. What is left waits for the next time.
         return gone + plain
 
     async def _delete_workspace(self, seen: Workspace, tx: Transaction) -> None:
         if (await tx.need(Workspace, seen.id)).version != seen.version:
-            raise IdlenessError("it is in use again")
+            raise Refused("it is in use again")
         await delete(tx, seen.id, self._retention)
         # The delete reads the record again: commit against the version in which it had ended.
         tx.delete(seen)
 
     async def _discard(self, snapshot: Snapshot) -> None:
-        if discard := getattr(self._runtimes[snapshot.runtime], "discard", None):
+        runtime = self._runtimes.get(snapshot.runtime)
+        if discard := self._other_discard if runtime is None else getattr(runtime, "discard", None):
             call = Call(
                 snapshot.workspace_id, snapshot.id, snapshot.fence, snapshot.reference, snapshot.labels
             )

@@ -72,7 +72,14 @@ def test_a_setting_is_text_a_timedelta_or_milliseconds_under_either_name(given):
 
 @pytest.mark.parametrize(
     ("name", "value"),
-    [("idle_after", -1), ("idle_after", 1.5), ("idle_after", True), ("lease", 0), ("idel_after", "1m")],
+    [
+        ("idle_after", -1),
+        ("idle_after", 1.5),
+        ("idle_after", True),
+        ("lease", 0),
+        ("idel_after", "1m"),
+        ("self", 1),
+    ],
 )
 def test_a_bad_setting_is_refused_by_name(name, value):
     with pytest.raises(ValidationError, match=name):

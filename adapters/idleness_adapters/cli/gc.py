@@ -15,7 +15,11 @@ from idleness_adapters.fleet import Fleet
 @click.command()
 @with_settings(Retention)
 @click.option("--dry-run", is_flag=True, help="Report what would be pruned, and change nothing.")
-@click.option("--events", type=Path, metavar="FILE", help="Also move this file's old lines into FILE.1.")
+@click.option(
+    "--events",
+    type=click.Path(exists=True, dir_okay=False, path_type=Path),
+    help="Also move this file's old lines into FILE.1.",
+)
 @json_option
 @on_fleet
 async def gc(fleet: Fleet, settings: Settings, dry_run: bool, events: Path | None, as_json: bool) -> None:
@@ -25,14 +29,14 @@ async def gc(fleet: Fleet, settings: Settings, dry_run: bool, events: Path | Non
     Example:
       idleness gc --max-age 7d --dry-run
     """
-    pruned = await fleet.gc(settings.retention, dry_run=dry_run)
     rotated = None
     if events:
         try:
             with EventLog(events) as file:
-                rotated = await file.rotate(SystemClock().now() - settings.retention.max_age, dry_run=dry_run)
+                rotated = await file.rotate(SystemClock().now(), settings.retention.max_age, dry_run=dry_run)
         except InUse as error:
             click.echo(f"Left alone: {error}, and rotates it by itself.", err=True)
+    pruned = await fleet.gc(settings.retention, dry_run=dry_run)
     if as_json:
         counts = {name: each.to_dict() for name, each in pruned.items()}
         return print_json(
@@ -42,9 +46,13 @@ async def gc(fleet: Fleet, settings: Settings, dry_run: bool, events: Path | Non
     rows = [(to_snake(name).replace("_", " "), each.count, each.bytes) for name, each in pruned.items()]
     print_table([("WOULD PRUNE" if dry_run else "PRUNED", "COUNT", "BYTES"), *rows])
     if kept := sum(each.kept for each in pruned.values()):
-        click.echo(f"Kept for next time: {kept}. Their discard failed, or --config lacks their runtime.")
+        click.echo(
+            f"Kept for next time: {kept}."
+            " They cannot be read, their discard failed, or --config lacks their runtime."
+        )
     if rotated:
         click.echo(
-            f"Events: {rotated.moved} lines ({rotated.bytes} bytes, {rotated.malformed} malformed)"
+            f"{'Would move' if dry_run else 'Moved'} {rotated.moved} lines"
+            f" ({rotated.bytes} bytes, {rotated.malformed} malformed)"
             f" to {events}.1, which drops its oldest {rotated.dropped}."
         )
