@@ -26,10 +26,14 @@ def web_address(field: str, text: str) -> httpx.URL:
     return url
 
 
-def connect(url: str, token: str, timeout: httpx.Timeout) -> httpx.AsyncClient:
-    address = web_address("--server", url)
+def checked_token(token: str, place: str = "IDLENESS_TOKEN") -> str:
     if not re.fullmatch("[!-~]+", token := token.strip()):
-        raise Invalid("IDLENESS_TOKEN", "set it to a token of the service, which is ASCII with no spaces")
+        raise Invalid(place, "it must hold a token for the service, in ASCII and with no spaces")
+    return token
+
+
+def connect(url: str, token: str, timeout: httpx.Timeout) -> httpx.AsyncClient:
+    address, token = web_address("--server", url), checked_token(token)
     return httpx.AsyncClient(base_url=address, headers={"Authorization": f"Bearer {token}"}, timeout=timeout)
 
 

@@ -3,14 +3,14 @@
 from contextlib import suppress
 from typing import Protocol
 
-from idleness import NotFound, Refused, Retention, Run, SleepController, State, StoreError, Workspace
-from idleness.durations import SECOND, Duration, format_duration
+from idleness import NotFound, Refused, Retention, Run, SleepController, State, StoreError, Verdict, Workspace
+from idleness.durations import LONGEST, SECOND, Duration, Instant, format_duration
 from idleness.sleep.controller import Summary
 from idleness.sleep.pruning import Pruned
 from idleness.sleep.runs import Kind, Phase
 from idleness_adapters import words
 from idleness_adapters.home import Home
-from idleness_adapters.views import WorkspaceView
+from idleness_adapters.views import Holds, WorkspaceView
 
 _POLL = SECOND // 20
 _PATIENCE = 10 * SECOND
@@ -21,7 +21,13 @@ class Fleet(Protocol):
 
     async def summary(self) -> Summary: ...
 
-    async def workspaces(self, *, state: State | None = None, limit: int = 100) -> list[WorkspaceView]: ...
+    async def workspaces(
+        self, *, state: State | None = None, after: str | None = None, limit: int = 100
+    ) -> list[WorkspaceView]:
+        """In the order of their ids."""
+
+    async def flagged(self, limit: int = 100) -> list[WorkspaceView]:
+        """Those that need attention."""
 
     async def workspace(self, id: str) -> WorkspaceView: ...
 
@@ -36,7 +42,11 @@ class Fleet(Protocol):
     async def delete(self, id: str) -> int:
         """Return how many runs were archived."""
 
-    async def hold(self, id: str, key: str, duration: Duration | None = None) -> WorkspaceView: ...
+    async def holds(self, id: str) -> Holds: ...
+
+    async def hold(
+        self, id: str, key: str, duration: Duration | None = None, *, renewal: bool = False
+    ) -> Holds: ...
 
     async def release(self, id: str, key: str) -> None: ...
 
@@ -44,7 +54,7 @@ class Fleet(Protocol):
 
 
 class LocalFleet(Fleet):
-    """Sleeps and wakes are stored as requests, which each workspace's owner carries out."""
+    """A wake, or a sleep of a workspace that is not the controller's, is a request for its owner."""
 
     def __init__(self, controller: SleepController, home: Home) -> None:
         self.controller, self._home, self._clock = controller, home, controller.clock
@@ -55,7 +65,10 @@ class LocalFleet(Fleet):
             for id, lock in self._home.dead_proxies():
                 retired = False
                 with suppress(StoreError):
-                    await self.controller.admin.retire(id)
+                    # Every PostgreSQL database shares one folder of locks, so the name may be another's.
+                    with suppress(NotFound):
+                        if (await self.controller.workspaces.get(id)).owner == proxy_owner(id):
+                            await self.controller.admin.retire(id)
                     retired = True
                 lock.release(remove=retired)
 
@@ -63,39 +76,57 @@ class LocalFleet(Fleet):
         await self.retire_dead_proxies()
         return await self.controller.summary()
 
-    async def workspaces(self, *, state: State | None = None, limit: int = 100) -> list[WorkspaceView]:
+    async def workspaces(
+        self, *, state: State | None = None, after: str | None = None, limit: int = 100
+    ) -> list[WorkspaceView]:
         await self.retire_dead_proxies()
-        views = []
-        for workspace in await self.controller.workspaces.page(state=state, limit=limit):
-            with suppress(NotFound):
-                views.append(await self._view(workspace.id))
-        return views
+        return await self._views(await self.controller.workspaces.page(state=state, after=after, limit=limit))
+
+    async def flagged(self, limit: int = 100) -> list[WorkspaceView]:
+        await self.retire_dead_proxies()
+        return await self._views(await self.controller.workspaces.flagged(limit))
 
     async def workspace(self, id: str) -> WorkspaceView:
         await self.retire_dead_proxies()
-        return await self._view(id)
+        return self._view(*await self.controller.inspect(id))
 
     async def sleep(self, id: str, *, if_due: bool = False, force: bool = False) -> Run:
-        await self._owned(id)
+        if self.controller.owns(await self._owned(id)):
+            return await self.controller.sleep(id, if_due=if_due, force=force)
         run = await self.controller.request_sleep(id, if_due=if_due, force=force)
         while not run.finished:
             await self._clock.sleep(_POLL)
             run = await self.controller.get_run(run.id)
-            self._owner_answers(await self._owned(id))
+            self._owner_answers(await self._owned(id), run.created_at)
         return run
 
     async def wake(self, id: str) -> WorkspaceView:
+        if run := await self.try_wake(id):
+            raise wake_failed(run)
+        return await self.workspace(id)
+
+    async def try_wake(self, id: str, within: Duration = LONGEST) -> Run | None:
+        """Ask for a wake, and return None once it is awake.
+
+        If an attempt fails, or time runs out, return the latest run. The wake then stays owed.
+        """
         await self._owned(id)
-        asked_at = self._clock.now()
+        asked_at, pause = self._clock.now(), _POLL // 10
         workspace = await self.controller.request_wake(id)
         while workspace.state is not State.AWAKE:
-            await self._clock.sleep(_POLL)
+            await self._clock.sleep(pause)
+            pause = min(2 * pause, _POLL)
+            runs = await self.controller.runs(id, limit=2)
             workspace = await self._owned(id)
-            self._owner_answers(workspace)
-            for run in await self.controller.runs(id, limit=2):
+            if workspace.state is State.AWAKE:
+                break
+            for run in runs:
                 if (run.kind, run.phase) == (Kind.WAKE, Phase.FAILED) and run.at >= asked_at:
-                    raise Refused(f"the wake failed: {words.outcome(run)}; the log names run {run.id}")
-        return await self._view(id)
+                    return run
+            if runs and self._clock.now() - asked_at >= within:
+                return runs[0]
+            self._owner_answers(workspace, asked_at)
+        return None
 
     async def runs(self, id: str | None, *, archived: bool = False, limit: int = 50) -> list[Run]:
         await self.retire_dead_proxies()
@@ -110,10 +141,15 @@ class LocalFleet(Fleet):
             raise Refused(f"the proxy of workspace {id!r} is still running: close its client first")
         return await self.controller.admin.delete(id)
 
-    async def hold(self, id: str, key: str, duration: Duration | None = None) -> WorkspaceView:
+    async def holds(self, id: str) -> Holds:
+        return Holds.of(await self.controller.workspaces.get(id), self.controller.policy, self._clock.now())
+
+    async def hold(
+        self, id: str, key: str, duration: Duration | None = None, *, renewal: bool = False
+    ) -> Holds:
         await self._owned(id)
-        await self.controller.workspaces.hold(id, key, duration)
-        return await self._view(id)
+        workspace = await self.controller.workspaces.hold(id, key, duration, renewal=renewal)
+        return Holds.of(workspace, self.controller.policy, self._clock.now())
 
     async def release(self, id: str, key: str) -> None:
         await self.controller.workspaces.release(id, key)
@@ -124,8 +160,10 @@ class LocalFleet(Fleet):
             await self.retire_dead_proxies()  # Afterwards, so that a dry run foretells the same counts.
         return pruned
 
-    async def _view(self, id: str) -> WorkspaceView:
-        workspace, verdict = await self.controller.inspect(id)
+    async def _views(self, workspaces: list[Workspace]) -> list[WorkspaceView]:
+        return [self._view(each, await self.controller.judge(each)) for each in workspaces]
+
+    def _view(self, workspace: Workspace, verdict: Verdict) -> WorkspaceView:
         return WorkspaceView.of(workspace, verdict, self.controller.policy, self._clock.now())
 
     async def _owned(self, id: str) -> Workspace:
@@ -135,13 +173,17 @@ class LocalFleet(Fleet):
             raise Refused(f"the proxy of workspace {id!r} has ended")
         return workspace
 
-    def _owner_answers(self, workspace: Workspace) -> None:
-        overdue = self._clock.now() - (workspace.tend_at or self._clock.now())
+    def _owner_answers(self, workspace: Workspace, asked_at: Instant) -> None:
+        overdue = self._clock.now() - max(asked_at, workspace.tend_at or self._clock.now())
         if overdue > _PATIENCE:
             raise Refused(
                 f"the owner of workspace {workspace.id!r} has not answered for {format_duration(overdue)}."
                 " The request is stored, and it will see it when it runs again"
             )
+
+
+def wake_failed(run: Run) -> Refused:
+    return Refused(f"the wake failed: {words.outcome(run)}; the log names run {run.id}")
 
 
 def proxy_owner(workspace: str) -> str:

@@ -1,4 +1,4 @@
-"""What the API and `--json` show of a workspace. The stored record itself is never shown."""
+"""What the API, runtimes and `--json` show. A stored workspace, task or wait is never shown as it is."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -8,8 +8,10 @@ from idleness.durations import Duration, Instant
 from idleness.policy import Policy
 from idleness.session import Activity
 from idleness.sleep.states import State
+from idleness.tasks import Task, TaskStatus
 from idleness.values import Value
 from idleness.verdict import Verdict
+from idleness.waits import Condition, Outcome, Wait
 from idleness.workspace import Attention, Observed, Workspace
 
 
@@ -28,6 +30,57 @@ class HoldView(Value):
     until: Instant
     """For a hold that is being renewed: when it expires if the renewals stop."""
     timed: bool
+
+
+@dataclass(frozen=True, slots=True)
+class Holds(Value):
+    """A workspace's live holds. Its own token may read this much."""
+
+    holds: tuple[HoldView, ...]
+    state: State
+    renew_every: Duration
+    now: Instant
+
+    @classmethod
+    def of(cls, workspace: Workspace, base: Policy, now: Instant) -> Self:
+        policy = base.overridden(workspace.policy)
+        holds = tuple(
+            HoldView(key, lease.opened_at, lease.ends_at(policy), lease.until is not None)
+            for key, lease in workspace.own.leases.items()
+            if lease.is_live(now, policy)
+        )
+        return cls(holds, workspace.state, policy.renew_every, now)
+
+
+@dataclass(frozen=True, slots=True)
+class TaskView(Value):
+    id: str
+    status: TaskStatus
+    parent_id: str | None
+    workspace_id: str | None
+    created_at: Instant | None
+    ended_at: Instant | None
+
+    @classmethod
+    def of(cls, task: Task) -> Self:
+        return cls(task.id, task.status, task.parent_id, task.workspace_id, task.created_at, task.ended_at)
+
+
+@dataclass(frozen=True, slots=True)
+class WaitView(Value):
+    id: str
+    session_id: str
+    key: str
+    tasks: tuple[str, ...]
+    condition: Condition
+    deadline: Instant
+    outcome: Outcome | None
+    ended: Mapping[str, TaskStatus]
+
+    @classmethod
+    def of(cls, wait: Wait) -> Self:
+        terms = wait.session_id, wait.key, wait.tasks, wait.condition, wait.deadline
+        return cls(wait.id, *terms, wait.outcome, wait.ended)
 
 
 @dataclass(frozen=True, slots=True)
@@ -81,11 +134,7 @@ class WorkspaceView(Value):
                 SessionView(name, session.task_id, session.activity, session.work_at)
                 for name, session in workspace.sessions.items()
             ),
-            holds=tuple(
-                HoldView(key, lease.opened_at, lease.ends_at(policy), lease.until is not None)
-                for key, lease in workspace.own.leases.items()
-                if lease.is_live(now, policy)
-            ),
+            holds=Holds.of(workspace, base, now).holds,
             snapshot=workspace.snapshot,
             sleeps=workspace.sleeps,
             slept_for=workspace.slept_for + (now - workspace.state_since if asleep else 0),

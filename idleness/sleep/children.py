@@ -70,8 +70,10 @@ class Tasks:
                     raise Invalid("tasks", f"there is no task {child!r}")
                 task = task or Task(child, created_at=tx.now, ended_at=tx.now)
                 statuses.setdefault(child, task.status)
+                earlier = [await tx.get(Wait, each) for each in task.wait_ids]
+                pending = [each.id for each in earlier if each and each.outcome is None]
                 # Writing the child makes its end conflict with this wait's start, so that one sees the other.
-                tx.put(replace(task, wait_ids=() if task.status.terminal else (*task.wait_ids, id)))
+                tx.put(replace(task, wait_ids=() if task.status.terminal else (*pending, id)))
             parent = workspace.sessions[session_id].task_id
             if parent and (own := await tx.get(Task, parent)) and own.status.terminal:
                 return tx.put(wait.cancelled(tx.now))

@@ -16,7 +16,7 @@ from idleness.sleep.children import Tasks
 from idleness.sleep.evidence import Reader
 from idleness.sleep.gates import Gates, gated
 from idleness.sleep.limits import Limits
-from idleness.sleep.pruning import Pruned, Pruner
+from idleness.sleep.pruning import Discard, Pruned, Pruner
 from idleness.sleep.registry import DEFAULT_RUNTIME, Workspaces
 from idleness.sleep.runs import Run, Trigger
 from idleness.sleep.scheduler import Scheduler
@@ -37,6 +37,7 @@ class Summary(Value):
     attention: Mapping[str, int]
     ended: int
     slept_for: Duration
+    paused: bool = False
 
 
 class SleepController:
@@ -87,6 +88,10 @@ class SleepController:
     async def inspect(self, id: str) -> tuple[Workspace, Verdict]:
         """The workspace, and the verdict on it from fresh evidence."""
         return await self._reader.read(id)
+
+    async def judge(self, workspace: Workspace) -> Verdict:
+        """The verdict on a workspace that has just been read, as for a listing."""
+        return await self._reader.judge(workspace, self.clock.now())
 
     async def sleep(self, id: str, *, if_due: bool = False, force: bool = False) -> Run:
         """Try to sleep now, and return the run: completed, aborted or failed.
@@ -150,15 +155,24 @@ class SleepController:
             for counts, key in (states, row.state), (reasons, row.reason), (attention, row.attention):
                 if key:
                     counts[str(key)] = counts.get(key, 0) + row.count
-        return Summary(states, reasons, attention, ended, slept_for)
+        return Summary(states, reasons, attention, ended, slept_for, await self.admin.paused())
 
-    async def gc(self, retention: Retention | None = None, *, dry_run: bool = False) -> dict[str, Pruned]:
-        """Prune what is old and no longer needed, and say how much of each kind."""
-        return await Pruner(self._books, self._runtimes, retention or self.retention).prune(dry_run=dry_run)
+    async def gc(
+        self, retention: Retention | None = None, *, dry_run: bool = False, discard: Discard | None = None
+    ) -> dict[str, Pruned]:
+        """Prune what is old and no longer needed, and say how much of each kind.
+
+        `discard` deletes the snapshots of a host that calls `gates` itself.
+        """
+        pruner = Pruner(self._books, self._runtimes, retention or self.retention, discard)
+        return await pruner.prune(dry_run=dry_run)
+
+    def owns(self, workspace: Workspace) -> bool:
+        """Whether `sleep` and `wake` can act on it. For any other, store a request."""
+        return workspace.owner == self._books.owner and workspace.runtime in self._runtimes
 
     async def _require_ours(self, id: str) -> None:
-        workspace = await self.workspaces.get(id)
-        if workspace.owner != self._books.owner or workspace.runtime not in self._runtimes:
+        if not self.owns(await self.workspaces.get(id)):
             raise Refused(f"this controller does not own workspace {id!r}, or lacks its runtime")
 
 

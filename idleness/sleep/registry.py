@@ -1,6 +1,6 @@
 """Workspaces, their sessions and their holds: how evidence gets into the store."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, replace
 
 from idleness.durations import Duration, Instant, format_duration
@@ -15,6 +15,7 @@ from idleness.signals import Opened, Progressed, Released, Signal
 from idleness.sleep.books import Books, Transaction
 from idleness.sleep.children import bind, cancel_waits, unbind
 from idleness.sleep.states import State, Step
+from idleness.tasks import Task
 from idleness.workspace import Workspace
 
 DEFAULT_RUNTIME = "default"
@@ -29,6 +30,8 @@ class Accepted:
     state: State
     too_late: bool
     """It tells of work, but the workspace was already being stopped. A wake is owed; retry after it."""
+    renew_every: Duration
+    """How soon to report again, at the latest, so that no lease expires."""
 
 
 class Workspaces:
@@ -49,6 +52,7 @@ class Workspaces:
         return await self._books.store.find(Query(Workspace, where, after=cursor, limit=limit))
 
     async def flagged(self, limit: int = 100) -> list[Workspace]:
+        """Those that need attention, failing wakes first."""
         return await self._books.store.find(Query(Workspace, order="attention", descending=True, limit=limit))
 
     async def register(
@@ -88,7 +92,9 @@ class Workspaces:
             elif known.runtime != runtime and known.state is not State.AWAKE:
                 raise Refused(f"workspace {id!r} is {known.state}: wake it before you change its runtime")
             elif known.ended_at is not None:
-                known = replace(known, ended_at=None, sessions={}, cannot_reopen=False, sleep_failures=0)
+                known = replace(
+                    known, ended_at=None, state_since=now, sessions={}, cannot_reopen=False, sleep_failures=0
+                )
                 known = known.step(Step.STARTED_OUTSIDE, now, self._books.policy_of(known))
             keeps_alive = getattr(self._runtimes.get(runtime), "keepalive", None) is not None
             workspace = replace(
@@ -110,10 +116,18 @@ class Workspaces:
     async def set_token_hash(self, id: str, token_hash: str) -> Workspace:
         return await self._books.update(id, lambda workspace, _: replace(workspace, token_hash=token_hash))
 
-    async def open_session(self, id: str, session_id: str, task_id: str | None = None) -> Workspace:
-        """Its verdict is inconclusive until its first report or signal."""
+    async def open_session(
+        self, id: str, session_id: str, task_id: str | None = None, *, move_task: bool = True
+    ) -> Workspace:
+        """Its verdict is inconclusive until its first report or signal.
+
+        A task that runs in another workspace moves to this one, or without `move_task` is refused.
+        """
 
         async def decide(tx: Transaction) -> Workspace:
+            task = await tx.get(Task, task_id) if task_id and not move_task else None
+            if task and task.workspace_id not in (None, id):
+                raise Refused(f"task {task_id!r} runs in another workspace")
             return tx.put(await _join(tx, await tx.need(Workspace, id), session_id, task_id))
 
         return await self._books.change(id, decide)
@@ -145,10 +159,14 @@ class Workspaces:
 
         return self._accepted(await self._books.update(id, decide), session_id)
 
-    async def report(self, id: str, session_id: str, report: Report) -> Accepted:
-        """Fold an activity report into a session."""
+    async def report(
+        self, id: str, session_id: str, report: Report, *, check: Callable[[Workspace], None] | None = None
+    ) -> Accepted:
+        """Fold an activity report into a session. `check` sees the workspace first, and may raise."""
 
         def decide(workspace: Workspace, now: Instant) -> Workspace:
+            if check:
+                check(workspace)
             session = fold_report(
                 _session(workspace, session_id), report, now, self._books.policy_of(workspace)
             )
@@ -170,11 +188,13 @@ class Workspaces:
 
         await self._books.update(id, decide)
 
-    async def hold(self, id: str, key: str, duration: Duration | None = None) -> Workspace:
+    async def hold(
+        self, id: str, key: str, duration: Duration | None = None, *, renewal: bool = False
+    ) -> Workspace:
         """Keep the workspace awake, waking it if need be.
 
         With a `duration` the hold lasts that long. Without one it lasts while you repeat the call within
-        each `lease`, up to `max_work`.
+        each `lease`, up to `max_work`. Mark the repeats as a `renewal`, and they will not undo a release.
         """
 
         def decide(workspace: Workspace, now: Instant) -> Workspace:
@@ -184,6 +204,9 @@ class Workspaces:
                 raise Refused(f"the owner of workspace {id!r} has ended")
             if duration is not None and not 0 < duration <= policy.max_work:
                 raise Invalid("for", f"a hold lasts more than 0s, and at most max_work, which is {limit}")
+            # A sleep drops the holds that had expired, and that is no release.
+            if renewal and key not in own.leases and workspace.state.running:
+                raise NotFound(f"the hold {key!r} was released")
             for name, lease in own.leases.items():
                 replaced = name == key and (duration is not None or lease.until is not None)
                 if replaced or lease.released_at(now, policy):
@@ -209,12 +232,12 @@ class Workspaces:
         return await self._books.update(id, decide)
 
     def _accepted(self, workspace: Workspace, session_id: str) -> Accepted:
+        session, policy = workspace.sessions[session_id], self._books.policy_of(workspace)
         # By the state and not by what this write changed, so that a repeat gets the same answer.
         if workspace.state.running or not workspace.wake_owed:
-            return Accepted(workspace.state, False)
-        session, policy = workspace.sessions[session_id], self._books.policy_of(workspace)
+            return Accepted(workspace.state, False, policy.renew_every)
         live = any(lease.is_live(self._books.clock.now(), policy) for lease in session.leases.values())
-        return Accepted(workspace.state, session.turn_open or live)
+        return Accepted(workspace.state, session.turn_open or live, policy.renew_every)
 
 
 def _session(workspace: Workspace, session_id: str) -> Session:

@@ -10,6 +10,7 @@ from idleness import IdlenessError, Invalid
 _COMMANDS = {
     "run": "run",
     "demo": "demo",
+    "serve": "serve",
     "status": "status",
     "why": "status",
     "sleep": "control",

@@ -1,7 +1,9 @@
 """What the commands that read or steer a fleet have in common."""
 
 import json
-from collections.abc import Awaitable, Callable, Sequence
+import os
+from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
+from contextlib import AbstractAsyncContextManager, AsyncExitStack, asynccontextmanager
 from datetime import datetime
 from functools import wraps
 from typing import Any
@@ -13,29 +15,59 @@ from idleness import SleepController
 from idleness.durations import SECOND, Instant
 from idleness_adapters.acp.snapshots import PROXY_RUNTIME, Snapshots
 from idleness_adapters.cli.settings import Command, Settings
-from idleness_adapters.fleet import LocalFleet
+from idleness_adapters.fleet import Fleet, LocalFleet
 from idleness_adapters.home import Home
 from idleness_adapters.stores import open_store
 
+_TYPED = click.core.ParameterSource.COMMANDLINE
+
 json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
+_server_option = click.option(
+    "--server",
+    envvar="IDLENESS_SERVER",
+    metavar="URL",
+    help="Ask this service, with the token in IDLENESS_TOKEN, and not a database.",
+)
 
 
 def on_fleet(command: Callable[..., Awaitable[int | None]]) -> Command:
     """Run an async command with a `fleet` and the `settings`. What it returns is the exit code."""
 
-    async def connect(settings: Settings, arguments: dict[str, Any]) -> int | None:
-        async with open_store(settings.db) as store:
-            runtimes: dict[str, Any] = {PROXY_RUNTIME: Snapshots(Home(settings.db))}
-            controller = SleepController(
-                store, runtimes, settings.policy, retention=settings.retention, owner=""
-            )
-            return await command(LocalFleet(controller, Home(settings.db)), settings, **arguments)
+    async def connect(settings: Settings, server: str | None, arguments: dict[str, Any]) -> int | None:
+        async with _remote_fleet(server) if server else local_fleet(settings) as fleet:
+            return await command(fleet, settings, **arguments)
 
     @wraps(command)
-    def call(settings: Settings, **arguments: Any) -> None:
-        click.get_current_context().exit(anyio.run(connect, settings, arguments) or 0)
+    def call(settings: Settings, server: str | None, **arguments: Any) -> None:
+        context = click.get_current_context()
+        typed = {name for name in ("db", "server") if context.get_parameter_source(name) is _TYPED}
+        if len(typed) == 2:
+            raise click.UsageError("give --db or --server, not both")
+        context.exit(anyio.run(connect, settings, None if "db" in typed else server, arguments) or 0)
 
-    return call
+    return _server_option(call)
+
+
+@asynccontextmanager
+async def local_fleet(settings: Settings) -> AsyncIterator[LocalFleet]:
+    """It owns no workspace. It has their runtimes only so that `gc` can discard snapshots."""
+    async with AsyncExitStack() as stack:
+        store, home = await stack.enter_async_context(open_store(settings.db)), Home(settings.db)
+        runtimes: dict[str, Any] = {PROXY_RUNTIME: Snapshots(home)}
+        if "runtimes" in settings.file:
+            from idleness_adapters.cli.runtimes import open_runtimes
+
+            runtimes |= await stack.enter_async_context(open_runtimes(settings, store.clock))
+        controller = SleepController(
+            store, runtimes, settings.policy, clock=store.clock, retention=settings.retention, owner=""
+        )
+        yield LocalFleet(controller, home)
+
+
+def _remote_fleet(server: str) -> AbstractAsyncContextManager[Fleet]:
+    from idleness_adapters.remote import RemoteFleet  # Only here, because httpx is slow to import.
+
+    return RemoteFleet(server, os.environ.get("IDLENESS_TOKEN", ""))
 
 
 def print_json(value: object) -> None:

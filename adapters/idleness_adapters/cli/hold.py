@@ -9,11 +9,11 @@ import anyio
 import click
 from anyio.abc import Process
 
-from idleness import IdlenessError, Invalid, NotFound, Policy, Refused, SystemClock
+from idleness import IdlenessError, Invalid, NotFound, Refused, SystemClock
 from idleness.durations import Duration, format_duration
 from idleness_adapters.cli.common import json_option, local_time, on_fleet, plain, print_json, print_table
 from idleness_adapters.cli.settings import DurationType, Settings, with_settings
-from idleness_adapters.fleet import Fleet
+from idleness_adapters.fleet import Fleet, LocalFleet
 
 
 @click.command(context_settings={"allow_interspersed_args": False})
@@ -61,7 +61,7 @@ async def hold(
         click.echo(f"Released {plain(release)}.")
         return 0
 
-    view = await (fleet.workspace(workspace) if listing else fleet.hold(workspace, key, duration))
+    view = await (fleet.holds(workspace) if listing else fleet.hold(workspace, key, duration))
     holds = [each for each in view.holds if listing or each.key == key]
     if as_json:
         print_json({"holds": [each.to_dict() for each in holds]})
@@ -81,6 +81,8 @@ async def hold(
 
 
 async def _only_workspace(fleet: Fleet) -> str:
+    if not isinstance(fleet, LocalFleet):
+        raise Invalid("--workspace", "a service needs it")
     live = [view.id for view in await fleet.workspaces(limit=1000) if not view.ended]
     if len(live) != 1:
         raise Invalid(
@@ -104,7 +106,7 @@ async def _hold_command(
             async with anyio.create_task_group() as group:
                 group.start_soon(pass_on)
                 if duration is None:
-                    group.start_soon(_renew, fleet, workspace, key, Policy(**view.policy).renew_every)
+                    group.start_soon(_renew, fleet, workspace, key, view.renew_every)
                 code = await process.wait()
                 group.cancel_scope.cancel()
         return code if code >= 0 else 128 - code
@@ -128,11 +130,7 @@ async def _renew(fleet: Fleet, workspace: str, key: str, every: Duration) -> Non
     while True:
         await SystemClock().sleep(every)
         try:
-            view = await fleet.workspace(workspace)
-            lapsed = any(lapse.source == "hold" for lapse in view.verdict.lapsed)
-            if view.state.running and not lapsed and all(each.key != key for each in view.holds):
-                raise Refused(f"the hold {key!r} was released")
-            await fleet.hold(workspace, key)
+            every = (await fleet.hold(workspace, key, renewal=True)).renew_every
         except (Refused, NotFound) as error:
             return click.echo(f"idleness: no longer holding: {error}", err=True)
         except IdlenessError as error:

@@ -21,7 +21,7 @@ Model = TypeVar("Model", bound=BaseModel)
 Command = Callable[..., Any]
 
 _TABLES: dict[str, type[BaseModel]] = {"policy": Policy, "retention": Retention, "limits": Limits}
-_OTHER_KEYS = ("db",)
+_OTHER_KEYS = ("db", "runtimes")
 
 
 @dataclass(frozen=True, slots=True)

@@ -14,12 +14,19 @@ from idleness_adapters.views import WorkspaceView
 @click.command()
 @with_settings()
 @click.option("--state", type=click.Choice([*map(str, State)]), help="Only workspaces in this state.")
+@click.option("--flagged", is_flag=True, help="Only workspaces that need attention.")
 @click.option("--limit", type=click.IntRange(1, 1000), default=200, show_default=True, metavar="N")
 @click.option("--all", "show_ended", is_flag=True, help="Also list workspaces whose proxy has ended.")
 @json_option
 @on_fleet
 async def status(
-    fleet: Fleet, settings: Settings, state: str | None, limit: int, show_ended: bool, as_json: bool
+    fleet: Fleet,
+    settings: Settings,
+    state: str | None,
+    flagged: bool,
+    limit: int,
+    show_ended: bool,
+    as_json: bool,
 ) -> None:
     """List the workspaces, and what keeps each awake.
 
@@ -28,9 +35,12 @@ async def status(
       idleness status --state asleep
     """
     summary = await fleet.summary()
-    views = await fleet.workspaces(
-        state=State(state) if state else None, limit=min(1000, limit + summary.ended)
-    )
+    if flagged:
+        views = [view for view in await fleet.flagged(limit) if state in (None, view.state)]
+    else:
+        views = await fleet.workspaces(
+            state=State(state) if state else None, limit=min(1000, limit + summary.ended)
+        )
     listed = [view for view in views if show_ended or not view.ended][:limit]
     observed = [view.observed for view in views if view.observed]
     would = {
@@ -51,6 +61,8 @@ async def status(
     if not counts:
         return click.echo("No workspaces yet. Start one with: idleness run -- AGENT")
     click.echo(f"{', '.join(counts)}; {format_duration(summary.slept_for)} slept in all.")
+    if summary.paused:
+        click.echo("Scheduled sleeps are paused.")
     if observed:
         click.echo(
             f"Observed: {would['sleeps']} sleeps would have saved {format_duration(would['sleptFor'])};"

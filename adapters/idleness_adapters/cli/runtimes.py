@@ -1,0 +1,65 @@
+"""The `[runtimes.NAME]` tables of the configuration file."""
+
+import re
+from collections.abc import AsyncIterator
+from contextlib import AsyncExitStack, asynccontextmanager
+from pathlib import Path
+from typing import Any
+
+from pydantic import ValidationError
+
+from idleness import Clock, Invalid
+from idleness_adapters.acp.snapshots import PROXY_RUNTIME
+from idleness_adapters.cli.settings import Model, Settings
+from idleness_adapters.home import Home
+from idleness_adapters.problems import first_problem, unknown
+from idleness_adapters.runtimes.command import CommandRuntime, Commands
+from idleness_adapters.runtimes.fences import Fences
+from idleness_adapters.runtimes.steps import SteppedRuntime
+from idleness_adapters.runtimes.webhook import Webhook, WebhookRuntime
+
+
+@asynccontextmanager
+async def open_runtimes(
+    settings: Settings, clock: Clock, *, check: bool = False
+) -> AsyncIterator[dict[str, SteppedRuntime]]:
+    """With `check`, a missing program or secret is an error now, and not only when it is needed."""
+    tables, fences = settings.file.get("runtimes", {}), Fences(Home(settings.db))
+    if not isinstance(tables, dict) or not all(isinstance(table, dict) for table in tables.values()):
+        raise Invalid(str(settings.config), "give each runtime a table of its own, such as [runtimes.box]")
+    async with AsyncExitStack() as stack:
+        runtimes = {}
+        for name, table in tables.items():
+            try:
+                if not re.fullmatch(r"[\w.-]{1,64}", name) or name == PROXY_RUNTIME:
+                    raise Invalid("name", f"use letters, digits, '_', '.' and '-', and not {PROXY_RUNTIME!r}")
+                runtimes[name] = _runtime(table, (settings.config or Path()).parent, fences, clock)
+                stack.push_async_callback(runtimes[name].close)
+                if check:
+                    runtimes[name].check()
+            except Invalid as error:
+                place = f"{settings.config}, [runtimes.{name}] {error.field}".rstrip()
+                raise Invalid(place, error.problem) from None
+        yield runtimes
+
+
+def _runtime(table: dict[str, Any], folder: Path, fences: Fences, clock: Clock) -> SteppedRuntime:
+    match table:
+        case {"kind": "command", **keys}:
+            return CommandRuntime(_read(Commands, keys), folder, fences)
+        case {"kind": "webhook", **keys}:
+            return WebhookRuntime(_read(Webhook, keys), fences, clock)
+    raise Invalid("kind", 'give "command" or "webhook"')
+
+
+def _read(model: type[Model], keys: dict[str, Any]) -> Model:
+    for key in keys:
+        if key not in model.model_fields:
+            raise Invalid("", unknown("key", key, model.model_fields))
+    try:
+        return model.model_validate(keys)
+    except ValidationError as error:
+        field, problem = first_problem(error)
+        if model is Commands and isinstance(keys.get(field), str):
+            problem = 'no shell runs it, so give a list of words, such as ["./box", "stop"]'
+        raise Invalid(field, problem) from None

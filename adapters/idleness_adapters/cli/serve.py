@@ -1,0 +1,146 @@
+"""`idleness serve`."""
+
+import logging
+import os
+import socket
+from collections.abc import Callable, Iterator
+from contextlib import AsyncExitStack, contextmanager
+from functools import partial
+from pathlib import Path
+
+import anyio
+import click
+
+from idleness import Limits, Policy, Retention, SleepController, SystemClock
+from idleness.durations import DAY
+from idleness_adapters.cli.runtimes import open_runtimes
+from idleness_adapters.cli.settings import Command, Settings, with_settings
+from idleness_adapters.events import EventLog
+from idleness_adapters.fleet import LocalFleet
+from idleness_adapters.home import Home
+from idleness_adapters.housekeeping import keep_house
+from idleness_adapters.http.logs import log_run, start_logging
+from idleness_adapters.http.tokens import stored_token
+from idleness_adapters.runtimes.fences import Fences
+from idleness_adapters.runtimes.steps import NoRuntime
+from idleness_adapters.stores import open_store
+
+log = logging.getLogger("idleness")
+
+PORT = 4353
+NO_RUNTIME = "none"
+
+
+def address_options(port: int) -> Callable[[Command], Command]:
+    host_option = click.option(
+        "--host",
+        envvar="IDLENESS_HOST",
+        default="127.0.0.1",
+        show_default=True,
+        help="The address to listen on.",
+    )
+    port_option = click.option(
+        "--port",
+        envvar="IDLENESS_PORT",
+        type=click.IntRange(0, 65535),
+        default=port,
+        metavar="N",
+        help=f"0 takes a free one. [default: {port}]",
+    )
+    return lambda command: host_option(port_option(command))
+
+
+@contextmanager
+def server_extra() -> Iterator[None]:
+    """Around imports that only the `server` extra provides."""
+    try:
+        yield
+    except ModuleNotFoundError as error:
+        raise click.ClickException(f"this needs {error.name}: pip install 'idleness[server]'") from None
+
+
+def admin_token(home: Home) -> tuple[str, Path | None]:
+    """`IDLENESS_TOKEN`, or else a token that is kept in a private file, and that file."""
+    if token := os.environ.get("IDLENESS_TOKEN", "").strip():
+        return token, None
+    path = home.folder("service") / "token"
+    return stored_token(path), path
+
+
+@click.command()
+@with_settings(Policy, Limits, Retention)
+@address_options(PORT)
+@click.option("--events", type=Path, metavar="FILE", help="Append each run that ends, as a line of JSON.")
+@click.option(
+    "--log-level",
+    envvar="IDLENESS_LOG_LEVEL",
+    type=click.Choice(["debug", "info", "warning"], case_sensitive=False),
+    default="info",
+    help="At info, every run but a sweep is logged. [default: info]",
+)
+def serve(settings: Settings, host: str, port: int, events: Path | None, log_level: str) -> None:
+    """Serve a fleet: activity reports in, verified sleeps and durable wakes out.
+
+    The admin token is IDLENESS_TOKEN. If that is not set, one is made and the log names its file. The
+    runtimes come from --config; with none, the service only observes.
+
+    \b
+    Example:
+      idleness serve --config fleet.toml --idle-after 10m
+    """
+    with server_extra():
+        from idleness_adapters.http.server import listen
+
+    with listen(host, port) as listener:
+        start_logging(log_level)
+        anyio.run(_serve, settings, listener, events)
+
+
+async def _serve(settings: Settings, listener: socket.socket, events_file: Path | None) -> None:
+    with server_extra():
+        from idleness_adapters.http.app import create_app
+        from idleness_adapters.http.server import serve_until_signal, url_of
+
+    home, store = Home(settings.db), open_store(settings.db)
+    async with AsyncExitStack() as stack:
+        runtimes = await stack.enter_async_context(open_runtimes(settings, store.clock, check=True))
+        events = stack.enter_context(EventLog(events_file)) if events_file else None
+        await stack.enter_async_context(store)
+        controller = SleepController(
+            store,
+            runtimes or {NO_RUNTIME: NoRuntime([])},
+            settings.policy if runtimes else settings.policy.overridden({"observe": True}),
+            clock=store.clock,
+            limits=settings.limits,
+            retention=settings.retention,
+        )
+        controller.on_run(log_run)
+        if events:
+            controller.on_run(events.append)
+        fleet, fences = LocalFleet(controller, home), Fences(home)
+        if not await controller.workspaces.page(limit=1):
+            await fences.forget(SystemClock().now())  # A new store counts its tokens from the start.
+
+        token, token_file = admin_token(home)
+        app, url = create_app(fleet, token), url_of(listener)
+        log.info("listening on %s", url, extra={"url": url, "tokenFile": token_file and str(token_file)})
+        if not runtimes:
+            log.warning("no runtime is configured, so this only observes; register with runtime 'none'")
+        await serve_until_signal(
+            app,
+            listener,
+            controller.run,
+            partial(keep_house, fleet, events),
+            partial(_forget_old_fences, fences, settings.retention),
+        )
+        log.info("stopped")
+
+
+async def _forget_old_fences(fences: Fences, retention: Retention) -> None:
+    clock = SystemClock()
+    while True:
+        await clock.sleep(retention.gc_every)
+        try:
+            await fences.forget(clock.now() - max(retention.max_age, DAY))
+        except OSError as error:
+            log.warning("gc failed: %s", error)

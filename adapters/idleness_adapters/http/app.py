@@ -1,0 +1,42 @@
+"""The application, put together."""
+
+from importlib.metadata import version
+
+from fastapi import FastAPI
+
+from idleness_adapters.fleet import LocalFleet
+from idleness_adapters.http.callbacks import activity_route, callback_routes
+from idleness_adapters.http.door import Door
+from idleness_adapters.http.errors import DOCUMENTED, answer_errors
+from idleness_adapters.http.monitoring import monitoring_routes
+from idleness_adapters.http.platform import platform_routes
+from idleness_adapters.http.steering import steering_routes
+from idleness_adapters.http.tokens import Tokens
+
+
+def create_app(fleet: LocalFleet, token: str, *, service: bool = True) -> FastAPI:
+    """The API over a fleet, with `token` as the admin's. Somebody must also run the fleet's controller.
+
+    Without `service` it only reads and steers, which suits workspaces that proxies own. Only paths under
+    `/v1/` and `/metrics` need a token.
+    """
+    app = FastAPI(
+        title="idleness",
+        summary="Puts coding-agent workspaces to sleep when, and only when, they are idle.",
+        version=version("idleness"),
+        responses=DOCUMENTED,
+        redoc_url=None,
+        redirect_slashes=False,
+        generate_unique_id_function=lambda route: route.name,
+    )
+    tokens = Tokens(token)
+    app.add_middleware(Door, tokens)
+    answer_errors(app)
+    # Routes are tried in order, so the busiest comes first.
+    if service:
+        app.include_router(activity_route(fleet))
+        app.include_router(callback_routes(fleet))
+        app.include_router(platform_routes(fleet, tokens))
+    app.include_router(steering_routes(fleet))
+    app.include_router(monitoring_routes(fleet))
+    return app

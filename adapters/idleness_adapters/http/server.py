@@ -1,0 +1,80 @@
+"""Listening, and stopping on a signal without dropping what is in flight."""
+
+import asyncio
+import os
+import signal
+import socket
+from collections.abc import Callable, Coroutine, Iterator
+from contextlib import contextmanager
+
+import anyio
+import uvicorn
+from starlette.types import ASGIApp
+
+from idleness import Invalid, Refused
+
+GRACE_SECONDS = 10
+"""How long requests in flight get to finish after a signal."""
+
+
+def listen(host: str, port: int) -> socket.socket:
+    """Bind first, so that a busy port is the first thing that the user hears of."""
+    try:
+        family, *_, address = socket.getaddrinfo(host, port, type=socket.SOCK_STREAM)[0]
+    except (OSError, UnicodeError):
+        raise Invalid("--host", f"{host!r} is not an address, or a name for one") from None
+    try:
+        listener = socket.create_server(address, family=family, backlog=2048)
+    except OSError as error:
+        cause = os.strerror(error.errno or 0)
+        raise Refused(f"cannot listen on {host}:{port}: {cause}; choose another --host or --port") from None
+    # Accepted sockets inherit this. Without it, a small answer can wait 40 ms for an acknowledgement.
+    listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, True)
+    return listener
+
+
+def url_of(listener: socket.socket) -> str:
+    host, port = listener.getsockname()[:2]
+    return f"http://[{host}]:{port}" if ":" in host else f"http://{host}:{port}"
+
+
+class _Server(uvicorn.Server):
+    @contextmanager
+    def capture_signals(self) -> Iterator[None]:
+        yield  # Uvicorn would raise the signal again, and so end the process before its runs are handed over.
+
+
+async def serve_until_signal(
+    app: ASGIApp, listener: socket.socket, *beside: Callable[[], Coroutine[object, object, None]]
+) -> None:
+    """Serve until SIGTERM or SIGINT. The tasks `beside` it are cancelled once the requests have finished."""
+    server = _Server(
+        uvicorn.Config(
+            app,
+            lifespan="off",
+            log_config=None,
+            access_log=False,
+            server_header=False,
+            proxy_headers=False,
+            timeout_keep_alive=75,
+            timeout_graceful_shutdown=GRACE_SECONDS,
+        )
+    )
+
+    with anyio.open_signal_receiver(signal.SIGTERM, signal.SIGINT) as signals:
+
+        async def stop_on_signal() -> None:
+            async for _ in signals:
+                server.force_exit, server.should_exit = server.should_exit, True
+
+        async with anyio.create_task_group() as group:
+            for task in stop_on_signal, *beside:
+                group.start_soon(task)
+            await server.serve([listener])
+            group.cancel_scope.cancel()
+        # A request that was cut short may hold a claim, which it hands over while the store is still open.
+        unfinished = list(server.server_state.tasks)
+        for request in unfinished:
+            if not request.cancelling():
+                request.cancel()
+        await asyncio.gather(*unfinished, return_exceptions=True)

@@ -1,0 +1,139 @@
+"""What requests may hold, with its limits, and the answers that only the API gives."""
+
+from dataclasses import dataclass, fields
+from typing import Annotated, Any, Literal
+from urllib.parse import unquote
+
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, StringConstraints
+
+from idleness import Policy, Retention, Run, TaskStatus
+from idleness.policy import PositiveSpan
+from idleness.reports import Count
+from idleness.sleep.pruning import Pruned
+from idleness.sleep.registry import MAX_SESSIONS
+from idleness.sleep.sleeping import MAX_REFERENCE
+from idleness.values import CAMEL_CASE, Value
+from idleness.waits import Condition
+from idleness_adapters.views import WaitView, WorkspaceView
+
+MAX_ID = 256
+MAX_LABELS = 64
+MAX_TASKS = 256
+MAX_PAGE = 1000
+
+_PRINTABLE = r"^[^\x00-\x1f\x7f]*$"
+
+Id = Annotated[str, StringConstraints(min_length=1, max_length=MAX_ID, pattern=_PRINTABLE)]
+Reference = Annotated[str, StringConstraints(min_length=1, max_length=MAX_REFERENCE, pattern=_PRINTABLE)]
+LabelKey = Annotated[str, StringConstraints(pattern=r"^[A-Za-z0-9][A-Za-z0-9_./-]{0,127}$")]
+LabelValue = Annotated[str, StringConstraints(max_length=1024, pattern=_PRINTABLE)]
+
+PathId = Annotated[Id, BeforeValidator(unquote)]
+NewWorkspaceId = Annotated[
+    str, StringConstraints(pattern=r"^[A-Za-z0-9][A-Za-z0-9_.:@+=-]{0,127}$"), BeforeValidator(unquote)
+]
+"""Runtimes will use it as a file's name and as an argument, so it is safe as both."""
+
+
+class _Body(BaseModel):
+    model_config = CAMEL_CASE | ConfigDict(extra="forbid")
+
+
+class Joining(_Body):
+    task_id: Id | None = Field(default=None, description="While this task has active children, it holds.")
+
+
+class NewSession(Joining):
+    id: Id
+
+
+class Registration(_Body):
+    runtime: Id = Field(description="A name from the service's configuration.")
+    name: Id | None = None
+    labels: dict[LabelKey, LabelValue] | None = Field(default=None, max_length=MAX_LABELS)
+    policy: Policy | None = Field(default=None, description="The settings that differ from the service's.")
+    state: Literal["awake", "asleep"] = "awake"
+    snapshot: Reference | None = Field(default=None, description="For one that is asleep: what to wake from.")
+    sessions: list[NewSession] = Field(default=[], max_length=MAX_SESSIONS)
+
+
+class SleepRequest(_Body):
+    if_due: bool = Field(default=False, description="Also wait for the idle interval, as the scheduler does.")
+    force: bool = Field(default=False, description="Ignore the verdict. It still snapshots and verifies.")
+
+
+class OutsideStop(_Body):
+    snapshot: Reference | None = Field(default=None, description="What a wake will be given.")
+
+
+class HoldRequest(_Body):
+    duration: PositiveSpan | None = Field(
+        default=None, alias="for", description="Without it, repeat the request every `renewEvery`."
+    )
+    renewal: bool = Field(default=False, description="Answer 404 if the hold has been released.")
+
+
+class TaskUpdate(_Body):
+    status: TaskStatus
+    parent_id: Id | None = None
+
+
+class WaitRequest(_Body):
+    key: Id = Field(description="A repeat with this key gives the same wait.")
+    tasks: list[Id] = Field(min_length=1, max_length=MAX_TASKS)
+    condition: Condition = Condition.ALL
+    deadline: Count | None = Field(default=None, description="Epoch milliseconds; by default in 24 hours.")
+
+
+class GcRequest(_Body):
+    retention: Retention = Field(default=Retention(), description="What differs from the service's.")
+    dry_run: bool = False
+
+
+@dataclass(frozen=True, slots=True)
+class Registered(WorkspaceView):
+    token: str | None
+    """None if the admin token has changed since it was issued. It still works."""
+
+
+@dataclass(frozen=True, slots=True)
+class StillWaking(WorkspaceView):
+    run: Run
+
+
+@dataclass(frozen=True, slots=True)
+class Token(Value):
+    token: str
+
+
+@dataclass(frozen=True, slots=True)
+class Page(Value):
+    workspaces: list[WorkspaceView]
+    next: str | None
+    """Pass it as `after`, until it is None."""
+
+
+@dataclass(frozen=True, slots=True)
+class Runs(Value):
+    runs: list[Run]
+
+
+@dataclass(frozen=True, slots=True)
+class Waits(Value):
+    waits: list[WaitView]
+
+
+@dataclass(frozen=True, slots=True)
+class Deleted(Value):
+    archived_runs: int
+
+
+@dataclass(frozen=True, slots=True)
+class Collected(Value):
+    dry_run: bool
+    pruned: dict[str, Pruned]
+
+
+def fields_of(view: WorkspaceView) -> dict[str, Any]:
+    """For the answers that add to a view."""
+    return {field.name: getattr(view, field.name) for field in fields(view)}

@@ -1,0 +1,110 @@
+"""The routes that read a fleet and steer its workspaces, whoever owns them."""
+
+from typing import Annotated
+
+from fastapi import APIRouter, Body, Depends, Query, Response
+
+from idleness import Invalid, Phase, Run, SleepRefused, State
+from idleness.durations import SECOND
+from idleness.sleep.controller import Summary
+from idleness_adapters import words
+from idleness_adapters.fleet import LocalFleet
+from idleness_adapters.http.door import admin_only
+from idleness_adapters.http.errors import Problem
+from idleness_adapters.http.shapes import (
+    MAX_PAGE,
+    Deleted,
+    Id,
+    Page,
+    PathId,
+    Runs,
+    SleepRequest,
+    StillWaking,
+    fields_of,
+)
+from idleness_adapters.views import WorkspaceView
+
+WAKE_WAIT = 5 * SECOND
+"""How long a wake request waits before it answers 202."""
+
+Limit = Annotated[int, Query(ge=1, le=MAX_PAGE)]
+
+
+def steering_routes(fleet: LocalFleet) -> APIRouter:
+    router = APIRouter(prefix="/v1", tags=["fleet"], dependencies=[Depends(admin_only)])
+
+    @router.get("/summary")
+    async def get_summary() -> Summary:
+        return await fleet.summary()
+
+    @router.get("/workspaces")
+    async def list_workspaces(
+        state: State | None = None, flagged: bool = False, after: Id | None = None, limit: Limit = 100
+    ) -> Page:
+        """In the order of their ids. With `flagged`: one page of those that need attention."""
+        if flagged and (state or after):
+            raise Invalid("flagged", "it cannot be combined with state or after")
+        if flagged:
+            return Page(await fleet.flagged(limit), None)
+        views = await fleet.workspaces(state=state, after=after, limit=limit)
+        return Page(views, views[-1].id if len(views) == limit else None)
+
+    @router.get("/workspaces/{id}")
+    async def get_workspace(id: PathId) -> WorkspaceView:
+        """Its state, and the verdict on fresh evidence. Reading it is not activity."""
+        return await fleet.workspace(id)
+
+    @router.delete("/workspaces/{id}")
+    async def delete_workspace(id: PathId) -> Deleted:
+        """Forget it, cancel its task and archive its runs. This stops nothing. 409 under a live run."""
+        return Deleted(await fleet.delete(id))
+
+    @router.post("/workspaces/{id}/sleep", response_model=Run)
+    async def sleep(
+        id: PathId, body: Annotated[SleepRequest, Body(default_factory=SleepRequest)]
+    ) -> Run | Response:
+        """Answers once it is asleep. If it is not, the answer is a 409 with the verdict."""
+        try:
+            run = await fleet.sleep(id, if_due=body.if_due, force=body.force)
+        except SleepRefused as refusal:
+            return await not_asleep(id, words.reason(refusal.reason), refusal.reason)
+        if run.phase is Phase.COMPLETED:
+            return run
+        return await not_asleep(id, words.outcome(run), run.reason, run)
+
+    async def not_asleep(id: str, why: str, reason: str | None, run: Run | None = None) -> Response:
+        # A receipt's verdict is stripped of users' names, so read one that has them.
+        view = await fleet.workspace(id)
+        error = "sleep_failed" if run and run.failure else "sleep_refused"
+        message = f"it was not put to sleep: {why}"
+        return Problem(error, message, None, view.state, reason, view.verdict, run).answer(409)
+
+    @router.post(
+        "/workspaces/{id}/wake",
+        response_model=WorkspaceView,
+        responses={202: {"model": StillWaking, "description": "Not awake yet. The wake stays owed."}},
+    )
+    async def wake(id: PathId) -> WorkspaceView | Response:
+        """Valid in every state, and durable. A full idle interval starts once it is awake."""
+        run = await fleet.try_wake(id, WAKE_WAIT)
+        view = await fleet.workspace(id)
+        if run is None:
+            return view
+        body = StillWaking(**fields_of(view), run=run).to_json()
+        return Response(body, 202, {"Location": f"/v1/runs/{run.id}"}, "application/json")
+
+    @router.get("/workspaces/{id}/runs")
+    async def list_workspace_runs(id: PathId, archived: bool = False, limit: Limit = 50) -> Runs:
+        """Newest first. With `archived`: those of a deleted workspace."""
+        return Runs(await fleet.runs(id, archived=archived, limit=limit))
+
+    @router.get("/runs")
+    async def list_runs(archived: bool = False, limit: Limit = 50) -> Runs:
+        """Every workspace's, and the sweeps, newest first."""
+        return Runs(await fleet.runs(None, archived=archived, limit=limit))
+
+    @router.get("/runs/{id}")
+    async def get_run(id: PathId) -> Run:
+        return await fleet.controller.get_run(id)
+
+    return router

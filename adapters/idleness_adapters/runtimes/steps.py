@@ -1,0 +1,59 @@
+"""What the configured runtimes share: the `Runtime` port, as named steps."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Collection
+from functools import partial
+from typing import Literal, TypeAlias
+
+from idleness import Call, Runtime, RuntimeFailure, Saved, Wait
+
+OptionalStep: TypeAlias = Literal["notify", "keepalive", "discard"]
+Step: TypeAlias = Literal["snapshot", "verify", "stop", "wake", OptionalStep]
+
+FENCED_STEPS = ("stop", "wake")
+MAX_OUTPUT = 64 * 1024
+"""No more than this is read of what a step says."""
+
+
+class SteppedRuntime(Runtime, ABC):
+    """The controller looks for the optional steps by name, so only those that are configured are there."""
+
+    def __init__(self, optional: Collection[OptionalStep]) -> None:
+        for step in optional:
+            setattr(self, step, partial(self.perform, step))
+
+    @abstractmethod
+    async def perform(self, step: Step, call: Call, wait: Wait | None = None) -> Saved | None:
+        """Carry out one step. Only `snapshot` has a result."""
+
+    @abstractmethod
+    def check(self) -> None:
+        """Raise `Invalid` if no step could work, so that the service fails at its start and not at night."""
+
+    async def close(self) -> None:
+        return None
+
+    async def snapshot(self, call: Call) -> Saved:
+        saved = await self.perform("snapshot", call)
+        if saved is None or not saved.reference.isprintable():
+            raise RuntimeFailure("snapshot gave no reference, or one that is not a line of text")
+        return saved
+
+    async def verify(self, call: Call) -> None:
+        await self.perform("verify", call)
+
+    async def stop(self, call: Call) -> None:
+        await self.perform("stop", call)
+
+    async def wake(self, call: Call) -> None:
+        await self.perform("wake", call)
+
+
+class NoRuntime(SteppedRuntime):
+    """For a service that only observes."""
+
+    async def perform(self, step: Step, call: Call, wait: Wait | None = None) -> Saved | None:
+        raise RuntimeFailure(f"no runtime is configured to {step} it")
+
+    def check(self) -> None:
+        return None
