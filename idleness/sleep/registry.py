@@ -207,9 +207,11 @@ class Workspaces:
             # A sleep drops the holds that had expired, and that is no release.
             if renewal and key not in own.leases and workspace.state.running:
                 raise NotFound(f"the hold {key!r} was released")
+            full = len(own.leases) >= MAX_LEASES
             for name, lease in own.leases.items():
                 replaced = name == key and (duration is not None or lease.until is not None)
-                if replaced or lease.released_at(now, policy):
+                in_the_way = full and name != key and not lease.is_live(now, policy)
+                if replaced or in_the_way or lease.released_at(now, policy):
                     own = fold(own, Released(name, reusable=True), now, policy)
             if key not in own.leases and len(own.leases) >= MAX_LEASES:
                 raise Refused(f"a workspace may have at most {MAX_LEASES} holds")

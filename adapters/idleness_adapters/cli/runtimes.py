@@ -10,9 +10,9 @@ from pydantic import ValidationError
 
 from idleness import Clock, Invalid
 from idleness_adapters.acp.snapshots import PROXY_RUNTIME
-from idleness_adapters.cli.settings import Model, Settings
+from idleness_adapters.cli.settings import Model, Settings, check_keys
 from idleness_adapters.home import Home
-from idleness_adapters.problems import first_problem, unknown
+from idleness_adapters.problems import first_problem
 from idleness_adapters.runtimes.command import CommandRuntime, Commands
 from idleness_adapters.runtimes.fences import Fences
 from idleness_adapters.runtimes.steps import SteppedRuntime
@@ -53,9 +53,7 @@ def _runtime(table: dict[str, Any], folder: Path, fences: Fences, clock: Clock) 
 
 
 def _read(model: type[Model], keys: dict[str, Any]) -> Model:
-    for key in keys:
-        if key not in model.model_fields:
-            raise Invalid("", unknown("key", key, model.model_fields))
+    check_keys(keys, model.model_fields, "")
     try:
         return model.model_validate(keys)
     except ValidationError as error:

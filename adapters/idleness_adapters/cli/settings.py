@@ -2,7 +2,7 @@
 
 import os
 import tomllib
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass
 from functools import wraps
 from pathlib import Path
@@ -97,20 +97,22 @@ def _read(config: Path) -> dict[str, Any]:
         raise Invalid(str(config), "not UTF-8 text; save the file as UTF-8") from None
     except tomllib.TOMLDecodeError as error:
         raise Invalid(str(config), f"not valid TOML: {error}") from None
-    for key in file:
-        if table := next((name for name, model in _TABLES.items() if key in model.model_fields), None):
-            raise Invalid(str(config), f"{key!r} belongs under [{table}]")
-        if key not in (*_TABLES, *_OTHER_KEYS):
-            raise Invalid(str(config), unknown("key", key, (*_TABLES, *_OTHER_KEYS)))
+    check_keys(file, (*_TABLES, *_OTHER_KEYS), str(config))
     return file
+
+
+def check_keys(table: Mapping[str, Any], valid: Collection[str], place: str) -> None:
+    """Name the first key that is misplaced or misspelt."""
+    for key in table:
+        if key not in valid:
+            home = next((name for name, model in _TABLES.items() if key in model.model_fields), None)
+            raise Invalid(place, f"{key!r} belongs under [{home}]" if home else unknown("key", key, valid))
 
 
 def _layered(model: type[Model], table: object, place: str, flags: Mapping[str, Any]) -> Model:
     if not isinstance(table, dict):
         raise Invalid(place, "must be a table")
-    for key in table:
-        if key not in model.model_fields:
-            raise Invalid(place, unknown("key", key, model.model_fields))
+    check_keys(table, model.model_fields, place)
     values, places = {}, {}
     for name, field in model.model_fields.items():
         variable = f"IDLENESS_{name.upper()}"

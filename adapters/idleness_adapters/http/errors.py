@@ -41,9 +41,11 @@ class Problem(Value):
         return Response(body, status, headers, "application/json")
 
 
+# By reference, because FastAPI would build the model anew for each route. The sleep route names it.
+_PROBLEM = {"application/json": {"schema": {"$ref": "#/components/schemas/Problem"}}}
 DOCUMENTED: dict[int | str, dict[str, Any]] = {
-    "4XX": {"model": Problem, "description": "Refused. `error` says which way."},
-    503: {"model": Problem, "description": "The store is unavailable. Try again."},
+    "4XX": {"content": _PROBLEM, "description": "Refused. `error` says which way."},
+    503: {"content": _PROBLEM, "description": "The store is unavailable. Try again."},
 }
 
 

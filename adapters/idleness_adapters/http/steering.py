@@ -59,7 +59,11 @@ def steering_routes(fleet: LocalFleet) -> APIRouter:
         """Forget it, cancel its task and archive its runs. This stops nothing. 409 under a live run."""
         return Deleted(await fleet.delete(id))
 
-    @router.post("/workspaces/{id}/sleep", response_model=Run)
+    @router.post(
+        "/workspaces/{id}/sleep",
+        response_model=Run,
+        responses={409: {"model": Problem, "description": "It is not asleep."}},
+    )
     async def sleep(
         id: PathId, body: Annotated[SleepRequest, Body(default_factory=SleepRequest)]
     ) -> Run | Response:
