@@ -1,0 +1,40 @@
+"""Runs many seeds, or tells the history of one."""
+
+import gc
+import time
+from collections import Counter
+
+import click
+
+from tests.simulation.run import simulate
+
+
+@click.command()
+@click.option("--seeds", type=click.IntRange(1), default=10_000, show_default=True, help="How many to run.")
+@click.option("--first", type=click.IntRange(0), default=0, show_default=True, help="The seed to start at.")
+@click.option("--seed", type=click.IntRange(0), help="Run this one alone, and print its history.")
+def main(seeds, first, seed):
+    """Simulate the service under faults. The exit status is 1 if an invariant was broken."""
+    if seed is not None:
+        world = simulate(seed)
+        click.echo("\n".join(world.history))
+        raise SystemExit(bool(world.broken))
+
+    gc.freeze()  # Each seed leaves cycles, and each collection of them would walk all that is imported.
+    failed, seen, began = 0, Counter(), time.monotonic()
+    for done, seed in enumerate(range(first, first + seeds), 1):
+        world = simulate(seed)
+        seen.update(map(str, world.seen))
+        if world.broken:
+            failed += 1
+            click.echo(f"BROKEN: {world.broken[0]}. See: tasks/simulate --seed {seed}")
+        if done % 100 == 0 or done == seeds:
+            spent = f"{time.monotonic() - began:.0f}s, {time.process_time():.0f}s of CPU"
+            click.echo(f"{done} of {seeds} seeds, {failed} failed ({spent})")
+    click.echo("\nSeeds in which each thing happened:")
+    for kind, count in sorted(seen.items()):
+        click.echo(f"{count:8}  {kind}")
+    raise SystemExit(bool(failed))
+
+
+main(prog_name="tasks/simulate")

@@ -1,0 +1,137 @@
+"""The truth about one workspace. A machine keeps the `Runtime` contract, and judges what is done to it."""
+
+from dataclasses import dataclass
+
+from idleness import Busy, Degraded, Fenced, RuntimeFailure, State
+from tests.simulation.agents import Agent
+from tests.simulation.owners import Owners
+from tests.simulation.world import Fault, Promise
+
+
+@dataclass
+class Image:
+    """A snapshot."""
+
+    name: str
+    taken: int
+    whole: bool
+    verified: bool = False
+    known_old: bool = False
+
+
+class Machine:
+    def __init__(self, world, cluster, id):
+        self.id, self.running, self.life = id, False, 0
+        self.owners = Owners(world)
+        self._world, self._cluster = world, cluster
+        self.thaws = world.dice.random() < 0.3
+        """A stop only freezes its processes, and a wake lets them go on."""
+        self._guards = world.dice.random() < 0.3
+        """It can tell that it is working, and then answers a stop with "busy"."""
+        self.agents = [Agent(world, cluster, self, f"s{n}") for n in range(world.dice.choice([1, 1, 2]))]
+        self.holding = {}
+        """The children and holds that were accepted, each with when it ends by `World.aged`."""
+        self.wanted = set()
+        """The requests for a wake since it was last both running and recorded as awake."""
+        self.waits, self.told = set(), set()
+        """The keys of the waits that were accepted, and of those that it has been told of."""
+        self.accepted = 0
+        """The tick of the last accepted work."""
+        self._fence, self._images, self._stopped_with = 0, {}, None
+
+    @property
+    def owed(self):
+        return ["a wake"] * bool(self.wanted) + sorted(self.waits - self.told)
+
+    def after_commit(self):
+        if self.wanted and self.running and self._cluster.state_of(self.id) is State.AWAKE:
+            self.wanted.clear()
+
+    def start(self):
+        self.running = True
+        for agent in self.agents:
+            agent.start()
+
+    def destroy(self):
+        self._halt(forget=True)
+        self.life += 1
+        self._stopped_with = None
+        self.holding.clear()
+        self.wanted.clear()
+        self.waits.clear()
+
+    def snapshot(self, call):
+        world = self._world
+        if not self.running:
+            raise RuntimeFailure("not running")
+        if not world.strikes(Fault.SNAPSHOT_MISSING, 0.1, self.id):
+            whole = not world.strikes(Fault.SNAPSHOT_DEGRADED, 0.1, self.id)
+            self._images[call.run] = Image(f"snapshot #{call.fence}", world.tick(), whole)
+            world.note(self.id, f"takes snapshot #{call.fence}")
+        return call.run
+
+    def snapshot_returned(self, reference):
+        if image := self._images.get(reference):
+            image.known_old = image.taken < self.accepted
+
+    def verify(self, call):
+        image = self._images.get(call.snapshot)
+        if image is None:
+            raise RuntimeFailure("no such snapshot")
+        self._check(not image.known_old, Promise.OLD_SNAPSHOT_IS_DROPPED, f"{image.name} is being verified")
+        if not image.whole:
+            raise Degraded
+        image.verified = True
+
+    def stop(self, call):
+        self._check_fence(call, "stop")
+        if not self.running:
+            return
+        if self._guards and any(agent.busy for agent in self.agents):
+            self._world.note(self.id, f"is too busy for stop #{call.fence}")
+            raise Busy
+        self._world.note(self.id, f"STOPS for #{call.fence}", "stop")
+        live = [work for agent in self.agents for work in agent.protected()]
+        live += [what for what, until in self.holding.items() if self._world.aged < until]
+        self._check(not live, Promise.WORK_IS_NOT_STOPPED, ", ".join(live))
+        image = self._images.get(call.snapshot)
+        saved = image and image.verified and image.taken > self.accepted
+        self._check(saved, Promise.WORK_IS_SAVED, f"it has {image}, and worked at tick {self.accepted}")
+        state = self._cluster.state_of(self.id)
+        self._check(not (state and state.running), Promise.RECORDS_ARE_TRUE, f"it is recorded as {state}")
+        self._stopped_with = call.snapshot
+        self._halt(forget=not self.thaws)
+
+    def wake(self, call):
+        self._check_fence(call, "wake")
+        if not self.running:
+            faithful = call.snapshot == self._stopped_with and call.snapshot in (None, *self._images)
+            if not faithful and (self._stopped_with is None or not self._cluster.state_of(self.id)):
+                raise RuntimeFailure("that workspace was deleted")
+            self._world.note(self.id, f"WAKES for #{call.fence}", "wake")
+            self._check(faithful, Promise.WAKE_IS_FAITHFUL, f"it is given {self._images.get(call.snapshot)}")
+            self.start()
+
+    def notify(self, wait):
+        if not self.running:
+            raise RuntimeFailure("not running")
+        self._world.note(self.id, f"is told of {wait.key} ({wait.outcome})", f"wait {wait.outcome}")
+        self.told.add(wait.key)
+
+    def discard(self, call):
+        if image := self._images.pop(call.run, None):
+            self._world.note(self.id, f"discards {image.name}", "discard")
+
+    def _halt(self, *, forget):
+        self.running = False
+        for agent in self.agents:
+            agent.halt(forget=forget)
+
+    def _check_fence(self, call, step):
+        if call.fence < self._fence:
+            self._world.note(self.id, f"refuses {step} #{call.fence}, having seen #{self._fence}", "refusal")
+            raise Fenced
+        self._fence = call.fence
+
+    def _check(self, holds, promise, detail):
+        self._world.check(holds, promise, self.id, detail)

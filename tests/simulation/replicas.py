@@ -1,0 +1,195 @@
+"""Replicas of the real controller, each with the real SQL store, on one database in memory.
+
+A replica touches the world only through the database and the runtime. So a crash just before or just
+after each of those calls stands for a crash at any await.
+"""
+
+import itertools
+import json
+import sqlite3
+from contextlib import asynccontextmanager
+
+from idleness import Limits, SleepController, State, StoreError
+from idleness.durations import SECOND
+from idleness_adapters.stores import SqlStore
+from idleness_adapters.stores.sqlite import Sqlite
+from tests.simulation.clocks import SkewedClock, pause
+from tests.simulation.provider import Provider
+from tests.simulation.world import SKEW, Fault
+
+
+class Statements:
+    """These never yield, so each transaction is atomic."""
+
+    def __init__(self):
+        self.connection = sqlite3.connect(":memory:", isolation_level=None)
+        self.connection.execute("PRAGMA temp_store = MEMORY")
+
+    async def fetch(self, sql, arguments=()):
+        plain = [json.dumps(each) if isinstance(each, list) else each for each in arguments]
+        try:
+            return self.connection.execute(sql, plain).fetchall()
+        except sqlite3.Error as error:
+            raise StoreError(str(error)) from error
+
+    async def many(self, sql, rows):
+        self.connection.executemany(sql, rows)
+
+
+class Link:
+    """One replica's `Database`: the way there takes time, and can fail."""
+
+    name, text, among = "the database", Sqlite.text, Sqlite.among
+    lock_rows, skip_locked, lock_schema = Sqlite.lock_rows, Sqlite.skip_locked, Sqlite.lock_schema
+
+    def __init__(self, replica, cluster):
+        self._replica, self._cluster, self._world = replica, cluster, cluster.world
+        self.clock = SkewedClock(self._world, self._world.dice.randint(-SKEW, SKEW))
+
+    async def connect(self):
+        await self._travel()
+
+    async def close(self):
+        pass
+
+    async def fetch(self, sql, arguments=()):
+        await self._travel()
+        rows = await self._cluster.sql.fetch(sql, arguments)
+        await self._return(Fault.STORE_FAILS, 0.003)
+        return rows
+
+    @asynccontextmanager
+    async def transaction(self):
+        await self._travel()
+        with self._cluster.sql.connection as connection:
+            connection.execute("BEGIN")
+            yield self._cluster.sql
+        for machine in self._cluster.machines.values():
+            machine.after_commit()
+        await self._return(Fault.COMMIT_UNCLEAR, 0.03)
+
+    async def _travel(self):
+        if not self._replica.dead:
+            await pause(self._world.up_to(self._cluster.latency))
+        if not await self._replica.survives() or self._world.now < self._cluster.down_until:
+            raise StoreError("no connection")
+
+    async def _return(self, fault, chance):
+        if not await self._replica.survives():
+            raise StoreError("no connection")
+        if self._world.strikes(fault, chance, self._replica.name):
+            self._world.trouble()
+            raise StoreError("the connection was lost")
+
+
+class Replica:
+    """One process, from its start to its death."""
+
+    def __init__(self, cluster, name):
+        self.name, self.dead = name, False
+        self._cluster, self._world, self._frozen_until = cluster, cluster.world, 0
+        world, store = cluster.world, SqlStore(Link(self, cluster))
+        limits = Limits(poll="30s", concurrent_sleeps=world.dice.choice([1, 32]))
+        runtime = Provider(world, self, cluster.machines)
+        self.controller = SleepController(store, runtime, world.policy, clock=store.clock, limits=limits)
+        self.controller.on_run(self._ended)
+        self._task = world.spawn(self.controller.run())
+        world.note(name, "starts")
+
+    async def survives(self, chance=0.002):
+        """A point at which the process can die, or stand still for longer than a claim lasts."""
+        world = self._world
+        if self.dead:
+            return False
+        world.crash_points += 1
+        if world.crash_points == self._cluster.crash_at:
+            world.note(self.name, "crashes", Fault.REPLICA_CRASHES)
+            self._die()
+        elif world.strikes(Fault.REPLICA_CRASHES, chance, self.name):
+            self._die()
+        elif world.strikes(Fault.REPLICA_FREEZES, chance, self.name):
+            duration = world.up_to(80 * SECOND)
+            self._frozen_until = max(self._frozen_until, world.now + duration)
+            world.trouble(duration)
+        while not self.dead and world.now < self._frozen_until:
+            await pause(self._frozen_until - world.now)
+        return not self.dead
+
+    async def shut_down(self):
+        self._task.cancel()
+        self._world.trouble(2 * SECOND)
+        await pause(2 * SECOND)
+        self._die()
+
+    def _die(self):
+        if not self.dead:
+            self.dead = True
+            self._task.cancel()
+            self._world.spawn(self._cluster.replace(self))
+
+    def _ended(self, run):
+        if run.workspace_id:
+            why = run.failure.category if run.failure else run.reason
+            what = f"{run.kind} #{run.fence} of {run.workspace_id} {run.phase} ({run.trigger}, {why})"
+            self._world.note(self.name, what, f"{run.kind} {run.phase}")
+            self._world.seen.update(filter(None, (why, run.trigger, *(lapse.bound for lapse in run.lapsed))))
+
+
+class Cluster:
+    """The service, as its clients see it. With `crash_at`, a replica dies at the point of that number."""
+
+    def __init__(self, world, crash_at=None):
+        self.world, self.crash_at = world, crash_at
+        self.sql, self.down_until, self.machines = Statements(), 0, {}
+        self.latency = world.dice.choice([5, 50, 500])
+        self._names = (f"replica{number}" for number in itertools.count())
+        self.replicas = [Replica(self, next(self._names)) for _ in range(world.dice.choice([1, 2, 2, 2, 3]))]
+
+    async def replace(self, replica):
+        await pause(self.world.up_to(20 * SECOND))
+        self.replicas[self.replicas.index(replica)] = Replica(self, next(self._names))
+
+    async def ask(self, request):
+        """Give `request` the controller of any replica. `StoreError` stands for every lack of an answer."""
+        replica = self.world.dice.choice(self.replicas)
+        try:
+            return await request(replica.controller)
+        finally:
+            if replica.dead:
+                raise StoreError("no answer")
+
+    async def insist(self, request):
+        while True:
+            try:
+                return await self.ask(request)
+            except StoreError:
+                await pause(5 * SECOND)
+
+    async def end(self):
+        for replica in self.replicas:
+            replica.dead = True
+        await self.world.end()
+
+    def state_of(self, id):
+        """What the database says at this instant."""
+        row = self.sql.connection.execute("SELECT state FROM workspaces WHERE id = ?", [id]).fetchone()
+        return row and State(row[0])
+
+    async def weather(self):
+        """The faults that come from outside, and not in answer to a call."""
+        world = self.world
+        while world.stormy:
+            await pause(11 * SECOND + world.up_to(40 * SECOND))
+            if world.strikes(Fault.STORE_DOWN, 0.25, "database"):
+                duration = world.up_to(90 * SECOND)
+                self.down_until = max(self.down_until, world.now + duration)
+                world.trouble(duration)
+            if world.strikes(Fault.CLOCK_JUMPS, 0.3, "clock"):
+                way = world.dice.choice(["forward", "back"])
+                seconds = 40 + world.up_to(1200 if way == "forward" else 120)
+                setattr(world, way, getattr(world, way) + seconds * SECOND)
+                world.note("clock", f"goes {way} {seconds}s")
+                world.trouble()
+            replica = world.dice.choice(self.replicas)
+            if world.strikes(Fault.REPLICA_RESTARTS, 0.4, replica.name):
+                await replica.shut_down()

@@ -1,0 +1,79 @@
+"""The simulation can fail: take one safeguard out of the product, and the right invariant breaks."""
+
+from dataclasses import replace
+
+import pytest
+
+from idleness import Gates, Lease
+from idleness.leases import Bound
+from idleness.sleep import claims, scheduler
+from idleness.sleep.runs import Action
+from tests.simulation.run import simulate
+from tests.simulation.world import Fault, Promise
+
+
+@pytest.fixture
+def caught(monkeypatch):
+    """Whether some seed breaks a promise that it keeps once the safeguard is back."""
+
+    def search(promise, *faults):
+        seed = next((seed for seed in range(300) if promise in simulate(seed, faults=faults).broken), None)
+        monkeypatch.undo()
+        return seed is not None and not simulate(seed, faults=faults).broken
+
+    return search
+
+
+@pytest.mark.parametrize(
+    ("gate", "promise"),
+    [
+        (Action.BEFORE_SLEEP, Promise.WORK_IS_SAVED),
+        # The third gate would still refuse the stop, so the second is missed only by what comes between.
+        (Action.AFTER_SNAPSHOT, Promise.OLD_SNAPSHOT_IS_DROPPED),
+        (Action.AT_STOP, Promise.WORK_IS_SAVED),
+    ],
+    ids=["before_sleep", "after_snapshot", "at_stop"],
+)
+def test_the_loss_of_a_gate_is_caught(monkeypatch, caught, gate, promise):
+    check = Gates._check
+
+    def check_the_others(gates, *evidence):
+        if gates.run.receipts[-1].action is not gate:
+            check(gates, *evidence)
+        elif gate is Action.BEFORE_SLEEP:
+            gates._first_seen = None
+
+    monkeypatch.setattr(Gates, "_check", check_the_others)
+    assert caught(promise)
+
+
+def test_without_the_fence_a_late_stop_ends_live_work(monkeypatch, caught):
+    call = claims.Holder.call
+    monkeypatch.setattr(claims.Holder, "call", lambda *arguments: replace(call(*arguments), fence=1))
+    assert caught(Promise.WORK_IS_NOT_STOPPED, Fault.RUNTIME_LATE)
+
+
+def test_without_the_ceiling_a_hung_job_never_sleeps(monkeypatch, caught):
+    bounds = Lease.bounds
+
+    def without_ceiling(lease, policy):
+        return {bound: at for bound, at in bounds(lease, policy).items() if bound is not Bound.CEILING}
+
+    monkeypatch.setattr(Lease, "bounds", without_ceiling)
+    assert caught(Promise.IDLE_SLEEPS, Fault.WORK_HANGS)
+
+
+def test_without_renewal_of_claims_two_owners_act_at_once(monkeypatch, caught):
+    async def never(*_):
+        pass
+
+    monkeypatch.setattr(claims.Holder, "_renew", never)
+    assert caught(Promise.ONE_OWNER)
+
+
+def test_without_delivery_a_wake_up_is_missed(monkeypatch, caught):
+    async def never(*_):
+        pass
+
+    monkeypatch.setattr(scheduler, "deliver", never)
+    assert caught(Promise.WAKE_UP_IS_DELIVERED)
