@@ -7,7 +7,7 @@ from pydantic import BaseModel, Field
 from idleness.classifier import Evidence, classify_session_idleness
 from idleness.durations import LONGEST
 from idleness.leases import Lease
-from idleness.policy import Policy, PositiveSpan, Span
+from idleness.policy import Policy
 from idleness.reports import REPORTED, Count, Source, WorkState
 from idleness.session import Activity, Session
 from idleness.tasks import TaskStatus
@@ -46,8 +46,8 @@ class ChildCounts(_Part):
 
 
 class LeaseLimits(_Part):
-    lease_ms: PositiveSpan | None = None
-    max_duration_ms: PositiveSpan | None = Field(default=None, description="The ceiling.")
+    lease_ms: int | None = Field(default=None, gt=0, le=LONGEST)
+    max_duration_ms: int | None = Field(default=None, gt=0, le=LONGEST, description="The ceiling.")
 
 
 class Question(_Part):
@@ -59,7 +59,7 @@ class Question(_Part):
     task_status: TaskStatus | None = None
     task_completed_at: Count | None = None
     requested: bool = False
-    idle_after_ms: Span | None = None
+    idle_after_ms: int | None = Field(default=None, ge=0, le=LONGEST)
     harness_work_config: LeaseLimits = LeaseLimits()
 
     def verdict(self, policy: Policy | None = None) -> Verdict:

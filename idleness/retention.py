@@ -20,7 +20,11 @@ from idleness.workspace import Workspace
 
 
 def _unlimited(value: object) -> object:
-    return None if isinstance(value, str) and value.strip().lower() == "unlimited" else value
+    if not isinstance(value, str) or value.strip().isdecimal():
+        return value
+    if value.strip().lower() != "unlimited":
+        raise ValueError(f"{value!r} is neither a whole number nor 'unlimited'")
+    return None
 
 
 class Retention(BaseModel):

@@ -11,7 +11,7 @@ from idleness import Invalid
 
 
 def open_lines(path: str) -> AbstractContextManager[IO[str]]:
-    """A file, or standard input for `-`. Bytes that are not UTF-8 are kept, for `read_lines` to name."""
+    """A file, or standard input for `-`. Bytes that are not UTF-8 matter only in a field that is read."""
     return click.open_file(path, encoding="utf-8-sig", errors="surrogateescape")
 
 
@@ -22,9 +22,19 @@ def read_lines(file: IO[str], name: str, *, cut_off: bool = False) -> Iterator[t
             continue
         place = f"{name}, line {number}"
         try:
-            yield place, json.loads(line.removeprefix("\ufeff"))  # Joined files have a mark in mid-stream.
+            value = json.loads(line.removeprefix("\ufeff"))  # Joined files have a mark in mid-stream.
         except (ValueError, RecursionError) as error:
-            if "\0" in line[:8]:
-                raise Invalid(place, "not UTF-8 text; save the file as UTF-8") from None
-            if not (cut_off and line.lstrip().startswith("{") and number > 1 and not file.read(4096).strip()):
-                raise Invalid(place, f"not JSON: {getattr(error, 'msg', 'nested too deeply')}") from None
+            if cut_off and line.lstrip().startswith("{") and number > 1 and not file.read(4096).strip():
+                return
+            raise Invalid(place, _problem(line, error)) from None
+        yield place, value
+
+
+def _problem(line: str, error: Exception) -> str:
+    if "\0" in line[:8]:
+        return "not UTF-8 text; save the file as UTF-8"
+    if not isinstance(error, json.JSONDecodeError):
+        return "not JSON that can be read: it nests too deeply, or has a huge number"
+    if error.pos >= len(line.strip()):
+        return "the JSON does not end on this line; put each value on one line, as `jq -c` does"
+    return f"not JSON: {error.msg}, at column {error.colno}"

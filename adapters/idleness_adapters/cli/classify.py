@@ -1,5 +1,7 @@
 """`idleness classify`."""
 
+import json
+
 import click
 from pydantic import ValidationError
 
@@ -23,8 +25,12 @@ def classify(settings: Settings, file: str) -> None:
     """
     with open_lines(file) as lines:
         for place, value in read_lines(lines, "standard input" if file == "-" else file):
+            if not isinstance(value, dict):
+                raise Invalid(place, "not a JSON object; give one object on each line, as `jq -c '.[]'` does")
             try:
                 question = Question.model_validate(value)
             except ValidationError as error:
-                raise Invalid(place, ": ".join(filter(None, first_problem(error)))) from None
+                given = error.errors()[0]["input"]
+                found = "" if isinstance(given, dict | list) else f" (found {json.dumps(given)[:60]})"
+                raise Invalid(place, ": ".join(first_problem(error)) + found) from None
             click.echo(question.verdict(settings.policy).to_json())

@@ -1,24 +1,38 @@
 """`idleness runs`."""
 
+from collections.abc import Iterator
+
 import click
 
-from idleness import Run
+from idleness import NotFound, Run
 from idleness.durations import format_duration
+from idleness.sleep.runs import Receipt
 from idleness_adapters import words
 from idleness_adapters.cli.common import json_option, local_time, on_fleet, plain, print_json
 from idleness_adapters.cli.settings import Settings, with_settings
 from idleness_adapters.fleet import Fleet
+
+_MOST = 1000
 
 
 @click.command()
 @with_settings()
 @click.argument("workspace", required=False)
 @click.option("--archived", is_flag=True, help="Read the archive of deleted workspaces.")
-@click.option("--limit", type=click.IntRange(1, 1000), default=20, show_default=True, metavar="N")
+@click.option(
+    "--sweeps", is_flag=True, help=f"Add the sweeps that found WORKSPACE due, of the last {_MOST} runs."
+)
+@click.option("--limit", type=click.IntRange(1, _MOST), default=20, show_default=True, metavar="N")
 @json_option
 @on_fleet
 async def runs(
-    fleet: Fleet, settings: Settings, workspace: str | None, archived: bool, limit: int, as_json: bool
+    fleet: Fleet,
+    settings: Settings,
+    workspace: str | None,
+    archived: bool,
+    sweeps: bool,
+    limit: int,
+    as_json: bool,
 ) -> None:
     """Show runs and their receipts, newest first. Without WORKSPACE: everybody's, and the sweeps.
 
@@ -26,35 +40,59 @@ async def runs(
     Example:
       idleness runs my-project --limit 5
     """
-    found = await fleet.runs(workspace, archived=archived, limit=limit)
+    if workspace == "":  # An unset shell variable must not read as "everybody".
+        raise NotFound("there is no workspace ''")
+    try:
+        found = await fleet.runs(workspace, archived=archived, limit=limit)
+    except NotFound as error:
+        if archived or not await fleet.runs(workspace, archived=True, limit=1):
+            raise
+        raise NotFound(f"{error}; it was deleted, and --archived shows its runs") from None
+    if workspace and sweeps:
+        found += [run for run in await fleet.runs(None, limit=_MOST) if workspace in (run.queue or ())]
+        found = sorted(found, key=lambda run: (run.at, run.id), reverse=True)[:limit]
     if as_json:
         return print_json({"runs": [run.to_dict() for run in found]})
     if not found:
         click.echo("No runs.")
     for run in found:
-        subject = f" of {run.workspace_name or run.workspace_id}" if run.workspace_id else ""
-        outcome = words.outcome(run)
-        heading = f"{local_time(run.at)}  {run.kind}{subject} ({run.trigger}): {run.phase}"
-        click.secho(plain(f"{heading}, {outcome}" if outcome else heading), bold=True)
+        click.secho(plain(_heading(run)), bold=True)
         for line in _details(run):
             click.echo(plain(f"    {line}"))
 
 
-def _details(run: Run) -> list[str]:
+def _heading(run: Run) -> str:
+    subject = f" of {run.workspace_name or run.workspace_id}" if run.workspace_id else ""
+    heading = f"{local_time(run.at)}  {run.kind}{subject} ({run.trigger}): {run.phase}"
+    return ", ".join(filter(None, (heading, words.outcome(run))))
+
+
+def _details(run: Run) -> Iterator[str]:
     facts = {
         "run": run.id,
         "policy": run.policy_digest,
         "fence": run.fence,
+        "failed while": run.failure and run.failure.phase,
         "checkpoint": run.checkpoint,
         "continues": run.continues,
         "deleted": run.archived_at and local_time(run.archived_at),
     }
-    lines = [", ".join(f"{name} {value}" for name, value in facts.items() if value)]
+    yield ", ".join(f"{name} {value}" for name, value in facts.items() if value)
     for receipt in run.receipts:
         took = "" if receipt.ended_at is None else format_duration(receipt.ended_at - receipt.begun_at)
-        note = receipt.category or (receipt.verdict.reason if receipt.verdict else "")
-        lines.append(f"{receipt.action:<15}{receipt.status:<10}{took:>6}  {note}".rstrip())
+        yield f"{receipt.action:<15}{receipt.status:<10}{took:>6}  {_grounds(receipt)}".rstrip()
+    if run.queue:
+        yield f"due: {', '.join(run.queue)}"
     for each in run.deferred:
         retry = f", retry at {local_time(each.retry_at)}" if each.retry_at else ""
-        lines.append(f"deferred {each.workspace_id}: {each.reason}, evidence {each.evidence_version}{retry}")
-    return lines
+        yield f"deferred {each.workspace_id}: {each.reason}, evidence {each.evidence_version}{retry}"
+    if run.handoff:
+        yield f"handed off: {', '.join(run.handoff)}"
+
+
+def _grounds(receipt: Receipt) -> str:
+    """How it failed, and what it rested on."""
+    verdict = f"{receipt.verdict.reason}, evidence {receipt.evidence_version}" if receipt.verdict else None
+    snapshot = receipt.snapshot_id and f"snapshot {receipt.snapshot_id}"
+    wait = receipt.wait_id and f"wait {receipt.wait_id}"
+    return ", ".join(filter(None, (receipt.category, verdict, snapshot, wait)))
