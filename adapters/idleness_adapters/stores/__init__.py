@@ -9,6 +9,9 @@ from idleness_adapters.stores.sqlite import Sqlite
 
 __all__ = ["SqlStore", "open_store"]
 
+_NOT_A_PATH = re.compile(r"://|^postgres(ql)?:|(^|\s)(host|dbname|password)=")
+"""A mistyped URL or a libpq connection string must not become a file that is named after a password."""
+
 
 def open_store(db: str | Path) -> SqlStore:
     """The store at a PostgreSQL URL, or in a SQLite file, which is created if need be.
@@ -16,8 +19,8 @@ def open_store(db: str | Path) -> SqlStore:
     Use it with `async with`, which connects and migrates at once, and closes it afterwards. Give its
     `clock` to the controller.
     """
-    if isinstance(db, Path) or "://" not in db:
-        return SqlStore(Sqlite(Path(db).expanduser()))
+    if isinstance(db, Path) or not _NOT_A_PATH.search(db):
+        return SqlStore(Sqlite(Path(db).expanduser().absolute()))
     if not db.startswith(("postgresql://", "postgres://")):
         scheme = re.match(r"[\w+.-]+://", db)
         found = f", not {scheme[0]}" if scheme else ""

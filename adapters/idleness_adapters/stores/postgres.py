@@ -7,7 +7,7 @@ from collections.abc import AsyncIterator, Iterator, Sequence
 from contextlib import asynccontextmanager, contextmanager, suppress
 from functools import lru_cache
 from typing import cast
-from urllib.parse import urlsplit
+from urllib.parse import parse_qs, urlsplit
 
 import anyio
 import asyncpg
@@ -161,6 +161,7 @@ def _without_secrets(url: str) -> str:
     """Refuses a URL that would be misread, for then a part of its password could pass for its host."""
     try:
         parts = urlsplit(url)
+        parse_qs(parts.query, strict_parsing=bool(parts.query))
         hosts = parts.netloc.rpartition("@")[2]
         if url.count("@") == ("@" in parts.netloc) and all(map(_HOST.fullmatch, hosts.split(","))):
             return f"{parts.scheme}://{hosts}{parts.path}"
@@ -169,7 +170,7 @@ def _without_secrets(url: str) -> str:
     raise Invalid(
         "db",
         "write the URL as postgresql://USER:PASSWORD@HOST:PORT/DATABASE,"
-        " with any @ / ? # [ or ] in the user or the password percent-encoded",
+        " with any @ / ? & # [ or ] in the user or the password percent-encoded",
     )
 
 

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Self, TypeAlias
 
@@ -9,7 +10,7 @@ import anyio
 from pydantic import ValidationError
 
 from idleness.durations import Instant
-from idleness.errors import Conflict, Invalid, UnreadableRecord
+from idleness.errors import Conflict, Invalid, StoreError, UnreadableRecord
 from idleness.ports import Store
 from idleness.records import INDEXED, Lane, Query, R, Record, Snapshot, Switch, Tally
 from idleness.sleep.runs import Run
@@ -54,12 +55,13 @@ class SqlStore(Store):
         self.database = database
         self.clock = database.clock
         """For the controller, so that replicas agree on the time even if their machines do not."""
-        self._ready = False
+        self._ready = self._closed = False
         self._openings = Batcher(self._open_batch)
         self._reads = Batcher(self._read_batch)
         self._commits = Batcher(self._commit_batch)
 
     async def __aenter__(self) -> Self:
+        self._closed = False
         try:
             await self._open()
         except BaseException:
@@ -72,10 +74,10 @@ class SqlStore(Store):
 
     async def close(self) -> None:
         with anyio.CancelScope(shield=True):
-            await self._reads.idle()
             await self._commits.idle()
+            self._ready, self._closed = False, True
+            await self._reads.idle()
             await self._openings.idle()
-            self._ready = False
             await self.database.close()
 
     async def get(self, kind: type[R], id: str) -> R | None:
@@ -98,10 +100,10 @@ class SqlStore(Store):
             arguments += query.after[: len(columns)]
         order = ", ".join(f"{column} DESC" if query.descending else column for column in columns)
         limit = "" if query.limit is None else f" LIMIT {query.limit:d}"
-        sql = (
-            f"SELECT id, version, body FROM {TABLES[query.kind]} WHERE {' AND '.join(terms)} ORDER BY {order}"
-        )
-        return [_record(query.kind, row) for row in await (await self._open()).fetch(sql + limit, arguments)]
+        select = f"SELECT id, version, body, {query.order} FROM {TABLES[query.kind]}"
+        sql = f"{select} WHERE {' AND '.join(terms)} ORDER BY {order}{limit}"
+        rows = await (await self._open()).fetch(sql, arguments)
+        return [_record(query.kind, row, (row[3], row[0])) for row in rows]
 
     async def commit(self, put: Sequence[Record], delete: Sequence[Record] = ()) -> None:
         writes = [_Write((type(record), record.id), record.version, _columns(record)) for record in put]
@@ -132,6 +134,8 @@ class SqlStore(Store):
         return [Tally(row[0], row[1], row[2], bool(row[3]), row[4], int(row[5]), int(row[6])) for row in rows]
 
     async def _open(self) -> Database:
+        if self._closed:
+            raise StoreError(f"{self.database.name} is closed")
         if not self._ready:
             await self._openings.submit(None)
         return self.database
@@ -162,6 +166,13 @@ class SqlStore(Store):
         return [rows.get(key) for key in keys]
 
     async def _commit_batch(self, commits: Sequence[list[_Write]]) -> list[bool]:
+        # A row that does not exist yet cannot be locked, so another replica may insert it first. That undoes
+        # the whole batch. The second time the row is there, and only the commit that lost the race fails.
+        with suppress(Conflict):
+            return await self._commit_together(commits)
+        return await self._commit_together(commits)
+
+    async def _commit_together(self, commits: Sequence[list[_Write]]) -> list[bool]:
         database = await self._open()
         async with database.transaction() as sql:
             keys = [write.key for commit in commits for write in commit]
@@ -221,11 +232,12 @@ def _storable(value: str | int | None) -> bool:
     return value is None or value.bit_length() < 64
 
 
-def _record(kind: type[R], row: Row) -> R:
+def _record(kind: type[R], row: Row, position: tuple[str | int, str] | None = None) -> R:
     try:
         record = kind.from_json(row[2])
     except ValidationError:
-        raise UnreadableRecord(f"the stored {kind.__name__.lower()} {row[0]!r} cannot be read") from None
+        problem = f"the stored {kind.__name__.lower()} {row[0]!r} cannot be read"
+        raise UnreadableRecord(problem, position) from None
     # The column is the authority. Nobody else has seen this value yet, so it may still be changed.
     object.__setattr__(record, "version", row[1])
     return record  # type: ignore[return-value]

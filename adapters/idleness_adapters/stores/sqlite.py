@@ -29,7 +29,11 @@ class _Connection(Statements):
             # because closing it would drop the locks of this process's other connections.
             with suppress(FileExistsError):
                 self._path.touch(mode=0o600, exist_ok=False)
-            self._connection = await aiosqlite.connect(self._path, timeout=BUSY_SECONDS, isolation_level=None)
+            # Opened here: if aiosqlite fails to, its thread can outlive the event loop and print a traceback.
+            opened = sqlite3.connect(
+                self._path, timeout=BUSY_SECONDS, isolation_level=None, check_same_thread=False
+            )
+            self._connection = await aiosqlite.Connection(lambda: opened, iter_chunk_size=64)
 
     async def close(self) -> None:
         connection, self._connection = self._connection, None

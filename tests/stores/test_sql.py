@@ -1,0 +1,116 @@
+"""What both databases must do, beyond the contract: be shared, migrated, cancelled and closed."""
+
+import asyncio
+from contextlib import AsyncExitStack, suppress
+from dataclasses import replace
+
+import pytest
+
+from idleness import Conflict, Invalid, StoreError, Task, Workspace
+from idleness.errors import UnreadableRecord
+from idleness.records import Lane, Query, Switch
+from idleness_adapters.stores import migrations, open_store
+
+
+@pytest.fixture
+async def replicas(db):
+    """Four stores that opened one empty database at the same moment."""
+    async with AsyncExitStack() as stack:
+        yield await asyncio.gather(*(stack.enter_async_context(open_store(db)) for _ in range(4)))
+
+
+async def run_sql(store, statement):
+    async with store.database.transaction() as sql:
+        return [tuple(row) for row in await sql.fetch(statement)]
+
+
+async def test_replicas_that_start_together_migrate_once(replicas):
+    assert await run_sql(replicas[0], "SELECT * FROM migrations") == [(1,)]
+    assert await run_sql(replicas[0], "SELECT * FROM version_floor") == [(0,)]
+
+
+async def test_a_later_migration_is_applied_whole_or_not_at_all(db, store, monkeypatch):
+    await store.commit([Task("t")])
+    monkeypatch.setitem(migrations.MIGRATIONS, 2, "ALTER TABLE tasks ADD note TEXT; nonsense")
+    with pytest.raises(StoreError, match="nonsense"):
+        await open_store(db).__aenter__()
+    monkeypatch.setitem(migrations.MIGRATIONS, 2, "ALTER TABLE tasks ADD note TEXT")
+    async with open_store(db) as upgraded:
+        assert await run_sql(upgraded, "SELECT id, note FROM tasks") == [("t", None)]
+
+
+async def test_a_newer_schema_is_refused(db, store):
+    await run_sql(store, "INSERT INTO migrations VALUES (99)")
+    with pytest.raises(StoreError, match=r"has schema 99, from a newer idleness.*Upgrade idleness"):
+        await open_store(db).__aenter__()
+
+
+async def test_replicas_that_write_the_same_records_in_any_order_lose_no_write(replicas):
+    async def count_to_ten(store, ids):
+        added = 0
+        while added < 10:
+            tasks = [await store.get(Task, id) or Task(id, created_at=0) for id in ids]
+            with suppress(Conflict):
+                await store.commit([replace(task, created_at=task.created_at + 1) for task in tasks])
+                added += 1
+
+    await asyncio.gather(*map(count_to_ten, replicas, ["abc", "cba", "bca", "acb"]))
+    assert [task.created_at for task in await replicas[0].find(Query(Task))] == [40, 40, 40]
+
+
+async def test_a_race_between_replicas_to_create_a_record_fails_no_bystander(replicas):
+    for turn in range(10):
+        rivals = [store.commit([Task(f"t{turn}")]) for store in replicas]
+        others = [store.commit([Switch(f"s{turn}.{n}", True)]) for n, store in enumerate(replicas)]
+        ends = await asyncio.gather(*rivals, *others, return_exceptions=True)
+        assert ([type(end) for end in ends[:4]].count(Conflict), ends[4:]) == (3, [None] * 4)
+
+
+async def test_replicas_that_sweep_together_take_different_workspaces(replicas):
+    ids = [f"w{n:02}" for n in range(40)]
+    await replicas[0].commit([Workspace(id, "service", "box", 0, 0, sleep_at=1) for id in ids])
+    lane = Lane("service", "box", "sleep_at")
+    taken = await asyncio.gather(*(store.take_due(lane, 5, 10, 99) for store in replicas))
+    assert sorted(id for some in taken for id in some) == ids
+
+
+async def test_a_call_cancelled_at_any_await_tears_no_commit_and_leaves_the_store_usable(store):
+    lane, turns, cancelled = Lane("service", "box", "sleep_at"), 0, True
+    while cancelled:
+        turns += 1 + turns // 4
+        id = f"{turns:09}"
+        calls = [store.commit([Task(id), Switch(id, True)]), store.take_due(lane, 1, 1, 2), store.tally()]
+        calls = [asyncio.create_task(call) for call in calls]
+        bystander = asyncio.create_task(store.commit([Workspace(id, "service", "box", 0, 0)]))
+        for _ in range(turns):
+            await asyncio.sleep(0)
+        cancelled = [call for call in calls if call.cancel()]
+        await asyncio.wait(calls)
+        assert [call.exception() for call in calls if not call.cancelled() and call.exception()] == []
+        await bystander
+        assert bool(await store.get(Task, id)) == bool(await store.get(Switch, id))
+
+
+async def test_closing_finishes_the_commits_under_way_and_refuses_later_calls(db, store):
+    commit = asyncio.create_task(store.commit([Task("t")]))
+    await asyncio.sleep(0)
+    await store.close()
+    await commit
+    with pytest.raises(StoreError, match="is closed"):
+        await store.get(Task, "t")
+    async with open_store(db) as again:
+        assert await again.get(Task, "t")
+
+
+@pytest.mark.parametrize("bad", [Task("\0"), Task("x" * 2000), Task("t", wait_ids=("\ud800",))], ids=range(3))
+async def test_a_record_that_cannot_be_stored_fails_alone(store, bad):
+    ends = await asyncio.gather(store.commit([bad]), store.commit([Task("good")]), return_exceptions=True)
+    assert [type(end) for end in ends] == [Invalid, type(None)]
+
+
+async def test_an_unreadable_record_is_named_and_can_be_passed_over(store):
+    await store.commit([Task("bad"), Task("good")])
+    await run_sql(store, "UPDATE tasks SET body = '{' WHERE id = 'bad'")
+    with pytest.raises(UnreadableRecord, match="task 'bad'") as raised:
+        await store.find(Query(Task))
+    assert await store.find(Query(Task, after=raised.value.position)) == [await store.get(Task, "good")]
