@@ -41,6 +41,9 @@ class SystemClock(Clock):
     def move_on_after(self, duration: Duration) -> AbstractContextManager[anyio.CancelScope]:
         return anyio.move_on_after(duration / SECOND)
 
+    async def sleep(self, duration: Duration) -> None:
+        await anyio.sleep(duration / SECOND)
+
 
 class Store(Protocol):
     """Versioned records, and no rules. Any method may raise `StoreError`."""

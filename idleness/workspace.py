@@ -8,7 +8,7 @@ from idleness.classifier import Evidence, classify_session_idleness, combine, le
 from idleness.durations import Duration, Instant
 from idleness.ledger import fold, worked
 from idleness.policy import Policy
-from idleness.session import Session
+from idleness.session import Heard, Session
 from idleness.signals import AgentEnded
 from idleness.sleep.runs import Kind
 from idleness.sleep.states import State, Step, after
@@ -207,6 +207,20 @@ class Workspace(Value):
             sessions = {name: fold(each, AgentEnded(), now, policy) for name, each in self.sessions.items()}
             holds = {key: lease for key, lease in self.own.leases.items() if lease.is_live(now, policy)}
             moved = replace(moved, sessions=sessions, own=replace(self.own, leases=holds))
+        elif self.state is State.ASLEEP:
+            moved = replace(moved, sessions={name: _unheard(each) for name, each in self.sessions.items()})
         if state is State.AWAKE or step is Step.STILL_ASLEEP:
             moved = replace(moved, wake_owed=False)
         return moved
+
+
+def _unheard(session: Session) -> Session:
+    """The stop ended its turns and leases in our books, but a machine that was only frozen goes on with them.
+
+    So from the wake on, what its reporter says is news, even if it has said the same before.
+    """
+    heard = session.heard
+    if heard is None:
+        return session
+    afresh = Heard(epoch=heard.epoch, sequence=heard.sequence, retired=heard.retired, work_clock=-1)
+    return replace(session, heard=afresh)

@@ -22,7 +22,7 @@ class Limits(BaseModel):
     sweep_budget: PositiveSpan = Field(default=30 * SECOND, description="How long one sweep may last.")
     poll: PositiveSpan = Field(default=SECOND // 2, description="How often to look for others' writes.")
 
-    def __init__(self, **settings: Any) -> None:
+    def __init__(self, /, **settings: Any) -> None:
         # Spelt out so that type checkers accept every form of duration.
         super().__init__(**settings)
 

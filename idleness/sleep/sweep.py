@@ -8,7 +8,7 @@ import anyio
 from anyio.abc import ObjectSendStream
 
 from idleness.durations import Instant
-from idleness.errors import Conflict, NotFound, StoreError, UnreadableRecord
+from idleness.errors import NotFound, StoreError, UnreadableRecord
 from idleness.records import Lane, Query
 from idleness.sleep.books import Books, Transaction, log
 from idleness.sleep.claims import CLAIM_LASTS
@@ -113,10 +113,12 @@ class Sweep:
         self._run = await self._books.change(run.id, decide)
 
     async def _settle_dead_sweeps(self) -> None:
-        store, now = self._books.store, self._books.clock.now()
-        with suppress(Conflict, UnreadableRecord):
-            if dead := await store.find(Query(Run, order="expires_at", up_to=now, limit=QUEUE)):
-                await store.commit([run.failed(Category.OWNER_LOST, now) for run in dead])
+        async def decide(tx: Transaction) -> None:
+            for run in await tx.books.store.find(Query(Run, order="expires_at", up_to=tx.now, limit=QUEUE)):
+                tx.put(run.failed(Category.OWNER_LOST, tx.now))
+
+        with suppress(UnreadableRecord):
+            await self._books.change(self._run.id, decide)
 
 
 def _observe(tx: Transaction, workspace: Workspace, verdict: Verdict, now: Instant) -> Workspace:

@@ -98,6 +98,24 @@ async def test_work_under_a_stop_is_told_so_and_gets_a_wake(world):
     assert await world.state() == "awake"
 
 
+@pytest.mark.parametrize(
+    ("first", "retry"),
+    [
+        ({"activity": "prompting", "promptStartedAt": 5}, {}),
+        ({"runtimeWorkState": "active", "runtimeWorkProgressAt": 5}, {}),
+        ({"activity": "prompting", "epoch": 1, "sequence": 1, "workClock": 5}, {"sequence": 2}),
+    ],
+    ids=["turn", "lease", "sequenced"],
+)
+async def test_work_that_came_too_late_and_outlives_the_stop_holds_after_the_wake(world, first, retry):
+    pause, sleep = await world.sleep_until("stop")
+    assert (await world.report(**first)).too_late
+    pause.resume()
+    await sleep
+    assert not (await world.report(**first | retry)).too_late
+    assert (await world.controller.sleep("w")).phase == "aborted"
+
+
 @pytest.mark.parametrize("step", ["snapshot", "verify", "stop"])
 async def test_a_wake_request_at_any_step_ends_awake(world, step):
     pause, sleep = await world.sleep_until(step, force=True)

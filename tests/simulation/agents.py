@@ -37,7 +37,7 @@ class Agent:
     def __init__(self, world, cluster, machine, session):
         self._world, self._cluster, self._machine, self.session = world, cluster, machine, session
         self._name = f"{machine.id}/{session}"
-        self._plain = not machine.thaws and world.dice.random() < 0.4
+        self._plain = world.dice.random() < 0.4
         """It sends the plain activity report, which has no epoch, sequence number or leases."""
         self._offset = world.wall + world.dice.choice([-1, 1]) * world.up_to(HOUR)
         self._pace = world.dice.choice([100, 300]) * SECOND
