@@ -1,85 +1,17 @@
-"""Replicas of the real controller, each with the real SQL store, on one database in memory.
+"""Replicas of the real controller, which share one store.
 
-A replica touches the world only through the database and the runtime. So a crash just before or just
+A replica touches the world only through the store and the runtime. So a crash just before or just
 after each of those calls stands for a crash at any await.
 """
 
 import itertools
-import json
-import sqlite3
-from contextlib import asynccontextmanager
 
-from idleness import Limits, SleepController, State, StoreError
+from idleness import Limits, SleepController, StoreError
 from idleness.durations import SECOND
-from idleness_adapters.stores import SqlStore
-from idleness_adapters.stores.sqlite import Sqlite
 from tests.simulation.clocks import SkewedClock, pause
 from tests.simulation.provider import Provider
+from tests.simulation.stores import InMemory, InSql, Link
 from tests.simulation.world import SKEW, Fault
-
-
-class Statements:
-    """These never yield, so each transaction is atomic."""
-
-    def __init__(self):
-        self.connection = sqlite3.connect(":memory:", isolation_level=None)
-        self.connection.execute("PRAGMA temp_store = MEMORY")
-
-    async def fetch(self, sql, arguments=()):
-        plain = [json.dumps(each) if isinstance(each, list) else each for each in arguments]
-        try:
-            return self.connection.execute(sql, plain).fetchall()
-        except sqlite3.Error as error:
-            raise StoreError(str(error)) from error
-
-    async def many(self, sql, rows):
-        self.connection.executemany(sql, rows)
-
-
-class Link:
-    """One replica's `Database`: the way there takes time, and can fail."""
-
-    name, text, among = "the database", Sqlite.text, Sqlite.among
-    lock_rows, skip_locked, lock_schema = Sqlite.lock_rows, Sqlite.skip_locked, Sqlite.lock_schema
-
-    def __init__(self, replica, cluster):
-        self._replica, self._cluster, self._world = replica, cluster, cluster.world
-        self.clock = SkewedClock(self._world, self._world.dice.randint(-SKEW, SKEW))
-
-    async def connect(self):
-        await self._travel()
-
-    async def close(self):
-        pass
-
-    async def fetch(self, sql, arguments=()):
-        await self._travel()
-        rows = await self._cluster.sql.fetch(sql, arguments)
-        await self._return(Fault.STORE_FAILS, 0.003)
-        return rows
-
-    @asynccontextmanager
-    async def transaction(self):
-        await self._travel()
-        with self._cluster.sql.connection as connection:
-            connection.execute("BEGIN")
-            yield self._cluster.sql
-        for machine in self._cluster.machines.values():
-            machine.after_commit()
-        await self._return(Fault.COMMIT_UNCLEAR, 0.03)
-
-    async def _travel(self):
-        if not self._replica.dead:
-            await pause(self._world.up_to(self._cluster.latency))
-        if not await self._replica.survives() or self._world.now < self._cluster.down_until:
-            raise StoreError("no connection")
-
-    async def _return(self, fault, chance):
-        if not await self._replica.survives():
-            raise StoreError("no connection")
-        if self._world.strikes(fault, chance, self._replica.name):
-            self._world.trouble()
-            raise StoreError("the connection was lost")
 
 
 class Replica:
@@ -88,10 +20,11 @@ class Replica:
     def __init__(self, cluster, name):
         self.name, self.dead = name, False
         self._cluster, self._world, self._frozen_until = cluster, cluster.world, 0
-        world, store = cluster.world, SqlStore(Link(self, cluster))
+        world, store = cluster.world, Link(self, cluster)
+        clock = SkewedClock(world, world.dice.randint(-SKEW, SKEW))
         limits = Limits(poll="30s", concurrent_sleeps=world.dice.choice([1, 32]))
         runtime = Provider(world, self, cluster.machines)
-        self.controller = SleepController(store, runtime, world.policy, clock=store.clock, limits=limits)
+        self.controller = SleepController(store, runtime, world.policy, clock=clock, limits=limits)
         self.controller.on_run(self._ended)
         self._task = world.spawn(self.controller.run())
         world.note(name, "starts")
@@ -140,7 +73,10 @@ class Cluster:
 
     def __init__(self, world, crash_at=None):
         self.world, self.crash_at = world, crash_at
-        self.sql, self.down_until, self.machines = Statements(), 0, {}
+        # The SQL store doubles the cost of a seed, and the contract suite holds the two to one behaviour.
+        self.store = InSql() if world.dice.random() < 0.15 else InMemory()
+        world.note("store", type(self.store).__name__, type(self.store).__name__)
+        self.down_until, self.machines = 0, {}
         self.latency = world.dice.choice([5, 50, 500])
         self._names = (f"replica{number}" for number in itertools.count())
         self.replicas = [Replica(self, next(self._names)) for _ in range(world.dice.choice([1, 2, 2, 2, 3]))]
@@ -169,18 +105,19 @@ class Cluster:
         for replica in self.replicas:
             replica.dead = True
         await self.world.end()
+        await self.store.close()
 
     def state_of(self, id):
-        """What the database says at this instant."""
-        row = self.sql.connection.execute("SELECT state FROM workspaces WHERE id = ?", [id]).fetchone()
-        return row and State(row[0])
+        """What the store says at this instant."""
+        workspace = self.store.peek(id)
+        return workspace and workspace.state
 
     async def weather(self):
         """The faults that come from outside, and not in answer to a call."""
         world = self.world
         while world.stormy:
             await pause(11 * SECOND + world.up_to(40 * SECOND))
-            if world.strikes(Fault.STORE_DOWN, 0.25, "database"):
+            if world.strikes(Fault.STORE_DOWN, 0.25, "store"):
                 duration = world.up_to(90 * SECOND)
                 self.down_until = max(self.down_until, world.now + duration)
                 world.trouble(duration)

@@ -2,7 +2,7 @@
 
 import asyncio
 import logging
-from contextlib import closing, contextmanager
+from contextlib import contextmanager
 
 from idleness import State
 from idleness.durations import MINUTE, SECOND
@@ -30,7 +30,7 @@ async def _simulate(seed, faults, crash_at):
     for number in range(world.dice.choice([1, 1, 1, 1, 2])):
         cluster.machines[f"w{number}"] = Machine(world, cluster, f"w{number}")
     hosts = [Host(world, cluster, machine) for machine in cluster.machines.values()]
-    with _surprises_noted(world), closing(cluster.sql.connection):
+    with _surprises_noted(world):
         lives = [world.spawn(host.run()) for host in hosts]
         world.spawn(cluster.weather())
         await pause(world.storm)
@@ -45,18 +45,19 @@ async def _simulate(seed, faults, crash_at):
 
         while not at_rest() and world.now < world.storm + CALM + world.back:
             await pause(10 * SECOND)
-            world.spawn(_attend_to_flags(world, cluster))
+            for id in cluster.machines:
+                _attend_to_flag(world, cluster, id)
         _judge(world, cluster)
         await cluster.end()
     return world
 
 
-async def _attend_to_flags(world, cluster):
+def _attend_to_flag(world, cluster, id):
     """After `max_attempts` failed sleeps a workspace waits for a person, by design."""
-    flagged = "SELECT id FROM workspaces WHERE attention = ?"
-    for (id,) in await cluster.sql.fetch(flagged, [Attention.SLEEP_FAILING.value]):
+    workspace = cluster.store.peek(id)
+    if workspace and workspace.attention is Attention.SLEEP_FAILING:
         world.note(id, "is flagged, and an operator has it retried", "flag")
-        await cluster.insist(lambda it, id=id: it.admin.retry(id))
+        world.spawn(cluster.insist(lambda it: it.admin.retry(id)))
 
 
 def _judge(world, cluster):

@@ -10,7 +10,7 @@ from tests.simulation.world import Fault
 
 WORTH_REACHING = {
     *("stop", "wake", "takeover", "refusal", "too late", "work_since_first_gate", "ceiling"),
-    *("wait satisfied", "delete", "discard"),
+    *("wait satisfied", "delete", "discard", "InSql"),
 }
 
 
