@@ -93,14 +93,14 @@ class Reporter:
             self._changed(urgent=True)
 
     async def acknowledged(self, session_id: str) -> bool:
-        """Wait until the session's latest state is durable, and say whether its work may go ahead.
+        """Wait until the latest state, this session's with it, is durable. Say whether work may go ahead.
 
         False means that the workspace was already being stopped; it will be woken. After `PATIENCE` without
         an answer this gives True, and only the runtime's busy answer protects the work.
         """
         if self._too_late:
             self._changed(urgent=True)  # It may have been woken since.
-        return not (await self._caught_up() and self._too_late and session_id in self._sessions)
+        return not (await self._caught_up() and self._too_late)
 
     async def flush(self) -> None:
         """Send what has not been sent, waiting at most `PATIENCE`."""

@@ -1,0 +1,92 @@
+"""A real service on loopback, in a folder that holds a copy of the documented example."""
+
+import json
+import os
+import shutil
+import signal
+import subprocess
+import sys
+import time
+from contextlib import suppress
+from pathlib import Path
+
+import httpx
+import psutil
+
+EXAMPLES = Path(__file__).parents[2] / "docs" / "examples"
+IDLENESS = [sys.executable, "-m", "idleness_adapters"]
+
+
+def eventually(probe):
+    """The first true result. The limit only ends a test that would hang."""
+    deadline = time.monotonic() + 120
+    while not (result := probe()):
+        assert time.monotonic() < deadline, "it never happened"
+        time.sleep(0.05)
+    return result
+
+
+def alive(pid):
+    with suppress(psutil.NoSuchProcess):
+        return psutil.Process(pid).status() != psutil.STATUS_ZOMBIE
+    return False
+
+
+class Service:
+    def __init__(self, folder):
+        self.folder, self.process, self.port = folder, None, 0
+        for name in "box", "box.toml":
+            shutil.copy(EXAMPLES / name, folder)
+        path = f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"
+        self.env = {k: v for k, v in os.environ.items() if not k.startswith("IDLENESS_")} | {"PATH": path}
+
+    def __enter__(self):
+        return self
+
+    def __exit__(self, *_):
+        if self.process:
+            self.end(signal.SIGKILL)
+        for path in self.folder.glob("boxes/*/pid"):
+            if alive(pid := int(path.read_text())):
+                os.killpg(pid, signal.SIGTERM)
+
+    def start(self, *flags, config="box.toml"):
+        """It makes its own token, and keeps its port across restarts."""
+        command = [*IDLENESS, "serve", "--config", self.folder / config, "--port", str(self.port), *flags]
+        with (self.folder / "log").open("w") as log:
+            self.process = subprocess.Popen(command, stderr=log, env=self.env)
+        first = eventually(lambda: self.log() or self.process.poll())[0]
+        self.url, self.token = first["url"], Path(first["tokenFile"]).read_text().strip()
+        self.port = httpx.URL(self.url).port
+        self.client = httpx.Client(
+            base_url=self.url, headers={"Authorization": f"Bearer {self.token}"}, timeout=120
+        )
+
+    def end(self, number):
+        self.client.close()
+        self.process.send_signal(number)
+        return self.process.wait(120)
+
+    def log(self):
+        return [json.loads(line) for line in (self.folder / "log").read_text().split("\n")[:-1]]
+
+    def ok(self, method, path, body=None):
+        response = self.client.request(method, f"/v1/{path}", json=body)
+        assert response.is_success, response.text
+        return response.json() if response.content else None
+
+    def create(self, id, *command):
+        subprocess.run(["./box", "create", id, *command], cwd=self.folder, env=self.env, check=True)
+        return self.folder / "boxes" / id / "files"
+
+    def register(self, id, runtime="box", **fields):
+        body = {"runtime": runtime, "sessions": [{"id": "s"}], **fields}
+        token = self.ok("PUT", f"workspaces/{id}", body)["token"]
+        self.ok("POST", f"workspaces/{id}/sessions/s/activity", {"activity": "idle"})
+        return token
+
+    def state(self, id):
+        return self.ok("GET", f"workspaces/{id}")["state"]
+
+    def pid(self, id):
+        return int((self.folder / "boxes" / id / "pid").read_text())
