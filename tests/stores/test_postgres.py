@@ -3,6 +3,7 @@
 import asyncio
 import time
 import traceback
+from pathlib import Path
 
 import pytest
 
@@ -91,6 +92,26 @@ async def test_a_sweep_passes_over_the_rows_of_a_frozen_replica_which_soon_loses
             await world.report("prompting", id="locked")
             with pytest.raises(StoreError):
                 await transaction.__aexit__(None, None, None)
+
+
+async def test_commits_are_durable_and_locks_work_whatever_the_databases_defaults(postgres_db):
+    async with open_store(postgres_db) as store:
+        for setting in "synchronous_commit = off", "default_transaction_isolation = serializable":
+            await store.database.fetch(f"ALTER DATABASE {postgres_db.rpartition('/')[2]} SET {setting}")
+    async with open_store(postgres_db) as store:
+        shown = "SELECT current_setting('synchronous_commit'), current_setting('transaction_isolation')"
+        assert tuple((await store.database.fetch(shown))[0]) == ("on", "read committed")
+
+
+async def test_the_manuals_remedy_after_a_restore_raises_every_fencing_token(postgres_db):
+    manual = (Path(__file__).parents[2] / "docs" / "postgresql.md").read_text()
+    async with open_store(postgres_db) as store, World(store) as world:
+        await world.add("restored")
+        for statement in manual.partition("```sql")[2].partition("```")[0].strip().splitlines():
+            await store.database.fetch(statement)
+        await world.add("new")
+        for id in "restored", "new":
+            assert (await world.controller.sleep(id)).fence > 1_000_000_000
 
 
 async def test_it_can_live_in_a_schema_beside_tables_of_the_same_names(postgres_db):
