@@ -221,8 +221,7 @@ class Observer:
         if not self._roots and update:
             return self._root(id)
         only = next(iter(self._roots.values())) if len(self._roots) == 1 else self._no_session
-        self._adopt(id, only.track)
-        return self._children[id]
+        return self._adopt(id, only.track)
 
     def _root(self, id: str) -> Updates:
         if id not in self._roots:
@@ -230,13 +229,12 @@ class Observer:
             self._roots[id] = self._follow(id)
         return self._roots[id]
 
-    def _adopt(self, id: str, parent: Track) -> bool:
-        known = self._children.get(id)
-        if id in self._roots or (known and known.track.root is parent.root):
-            return False
-        self._children[id] = self._follow(id, parent)
-        bounded(self._children)
-        return True
+    def _adopt(self, id: str, parent: Track) -> Updates:
+        known = self._roots.get(id) or self._children.get(id)
+        if known is None or (id not in self._roots and known.track.root is not parent.root):
+            known = self._children[id] = self._follow(id, parent)
+            bounded(self._children)
+        return known
 
     def _follow(self, id: str, parent: Track | None = None) -> Updates:
         track = Track(id, self._feed, parent)

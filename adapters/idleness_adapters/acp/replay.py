@@ -10,6 +10,7 @@ from idleness.ledger import TURN
 from idleness.values import Value
 from idleness.verdict import Reason
 from idleness_adapters.acp.ledgers import Ledgers
+from idleness_adapters.acp.observer import AGENT
 from idleness_adapters.acp.traces import Line
 
 
@@ -101,8 +102,7 @@ class Replay:
             ledgers.feed(sender, message, now)
             if ledgers.work != work:
                 prompted = sender == "client" or self._prompted_at() != asked
-                turn_open = any(session.turn_open for session in ledgers.sessions.values())
-                self._timer.worked(now, prompted=prompted, turn_open=turn_open)
+                self._timer.worked(now, prompted=prompted, turn_open=self._client_waits())
                 yield from self._wake(now, unprompted=not prompted)
             if ledgers.changes != changes:
                 self._due = now
@@ -134,6 +134,11 @@ class Replay:
             self.totals.add(self._sleep.at, now, unprompted=unprompted)
             yield replace(self._sleep, until=now, unprompted=unprompted)
             self._sleep = None
+
+    def _client_waits(self) -> bool:
+        """Even a plain timer does not run during a turn, or any other request."""
+        sessions = self._ledgers.sessions
+        return any(each.turn_open or (name == AGENT and each.leases) for name, each in sessions.items())
 
     def _prompted_at(self) -> Instant:
         return max((session.prompted_at or 0 for session in self._ledgers.sessions.values()), default=0)

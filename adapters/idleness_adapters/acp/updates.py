@@ -38,14 +38,18 @@ READS_TOO: Shape = {"state": {"state": word}}
 class Updates:
     """Reads the updates of one session or subagent."""
 
-    def __init__(self, track: Track, dialects: list[Dialect], adopt: Callable[[str, Track], bool]) -> None:
-        """`adopt` makes a session id the subagent of a track, and says whether it is new."""
+    def __init__(
+        self, track: Track, dialects: list[Dialect], adopt: "Callable[[str, Track], Updates]"
+    ) -> None:
+        """`adopt` gives the reader of a session, which it makes a track's subagent unless it is a root."""
         self.track, self.dialects, self._adopt = track, dialects, adopt
         self._calls: dict[str, Call] = {}
         self._prompts = 0
         self._promised = False
         """v2: a prompt was sent whose turn has not been seen to start."""
         self._running = False
+        self._announced = False
+        """For a subagent: a lifecycle message has named it."""
 
     def prompt_sent(self, version: int) -> None:
         self._prompts += 1
@@ -132,6 +136,8 @@ class Updates:
                     track.malformed(ASYNC_TASK)
                 elif update.get("state") in _TASK_ENDED:
                     track.end(ASYNC_TASK, task)
+                    if call := self._calls.pop(text(update, "toolCallId") or "", None):
+                        track.emit(Released(call.key))  # It is the same work.
                 elif kind == "async_task_progress":
                     track.progress(ASYNC_TASK, task)
                 else:
@@ -157,11 +163,15 @@ class Updates:
         """`running` is None if the message does not say."""
         root = self.track.root
         if id is None:
-            root.malformed(SUBAGENT)
-        elif (self._adopt(id, self.track) and running is None) or running:
+            return root.malformed(SUBAGENT)
+        child = self._adopt(id, self.track)
+        if running or (running is None and not child._announced):
             root.open(SUBAGENT, id)
         elif running is not None:
             root.end(SUBAGENT, id)
+            if child.track is not root and child.track.marks_turns:
+                child.track.mark_turn(False)  # A cancelled one never says so itself.
+        child._announced = True
 
     def _turn(self, stop_reason: str | None) -> None:
         was_open, is_open = self.track.turn_open, self._prompts > 0 or self._promised or self._running

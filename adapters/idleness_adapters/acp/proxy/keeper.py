@@ -249,11 +249,11 @@ class LocalKeeper(Keeper):
     def _run_ended(self, run: Run) -> None:
         if run.workspace_id != self._id or run.phase is not Phase.COMPLETED:
             return
-        why = (
-            words.outcome(run)
-            if run.trigger is Trigger.DUE
-            else f"it was {run.trigger}; {words.outcome(run)}"
-        )
+        why = words.outcome(run)
+        if run.trigger is not Trigger.DUE:
+            why = f"{run.trigger}, and {why}"
+        elif run.reason == Reason.IDLE:
+            why = f"idle for {format_duration(self._ledgers.policy.idle_after)}, and {why}"
         if run.kind is Kind.OBSERVED_SLEEP:
             log.info("%s would sleep now: %s", self._id, why)
         elif run.kind is Kind.SLEEP:

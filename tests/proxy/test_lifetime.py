@@ -1,0 +1,134 @@
+"""Crashes, exits, names and a broken store."""
+
+import signal
+import sqlite3
+import subprocess
+import sys
+
+import pytest
+
+from tests.proxy.peers import alive, until
+from tests.proxy.rig import IDLENESS
+
+
+async def test_a_crash_answers_the_open_prompt_ends_what_was_left_and_the_next_prompt_wakes(rig):
+    client = await rig.start()
+    id = client.start_prompt("hang")
+    # This orphan keeps the agent's stdout open, so only its exit shows the crash.
+    rig.agent.run("subprocess.Popen(['sleep', '99'])")
+    orphan = await rig.child("READY; time.sleep(99)")
+    rig.agent.update("tool_call", toolCallId="build", status="in_progress")
+    rig.agent.run("os.kill(os.getpid(), 9)")
+
+    assert "killed by signal 9" in (await client.answer(id))["error"]["message"]
+    await rig.state_becomes("asleep")
+    await until(lambda: not alive(orphan))
+    assert len(rig.agents) == 1
+
+    assert "result" in await client.prompt("again")
+    assert "which ended a tool call" in client.told[-2]
+    await rig.sleep()
+
+
+async def test_an_agent_that_closes_its_output_is_ended(rig):
+    client = await rig.start()
+    id = client.start_prompt("hang")
+    await rig.agent.expect("session/prompt", 2)
+    rig.agent.run("os.close(1)")
+    assert "closed its output" in (await client.answer(id))["error"]["message"]
+    await until(lambda: not alive(rig.agent.pid))
+
+
+@pytest.mark.parametrize(("ending", "code"), [("eof", 0), (signal.SIGTERM, 143), (signal.SIGHUP, 129)])
+async def test_no_process_outlives_the_client_or_a_signal(rig, ending, code):
+    client = await rig.start()
+    rig.agent.run("exits_at_eof = False")
+    child = await rig.child("READY; time.sleep(99)", "start_new_session=True")
+    id = client.start_prompt("hang")
+    await rig.agent.expect("session/prompt", 2)
+
+    client.writer.close() if ending == "eof" else rig.proxy.send_signal(ending)
+
+    assert await rig.proxy.wait() == code
+    assert not alive(rig.agent.pid)
+    assert not alive(child)
+    assert "the proxy is exiting" in (await client.answer(id))["error"]["message"]
+    assert (await rig.view()).ended
+
+
+async def test_the_client_leaving_during_a_hung_wake_leaves_nothing(rig):
+    client = await rig.start()
+    await rig.sleep()
+    rig.script.on["initialize"] = lambda *_: None
+    id = client.start_prompt("lost")
+    await until(lambda: len(rig.agents) == 2)
+    client.writer.close()
+    assert await rig.proxy.wait() == 0
+    assert not alive(rig.agent.pid)
+    assert "error" in await client.answer(id)
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="only Linux can signal a child when its parent dies")
+async def test_a_proxy_that_is_killed_takes_its_agent_along_and_frees_its_name(rig):
+    await rig.start()
+    rig.agent.run("exits_at_eof = False")
+    await rig.in_step()
+    await rig.view()
+    rig.proxy.kill()
+    await until(lambda: not alive(rig.agent.pid))
+    await rig.reaches(lambda view: view.ended)
+
+    await rig.start()
+    await rig.reaches(lambda view: not view.ended)
+    await rig.sleep()
+
+
+async def test_a_second_live_proxy_under_one_name_is_refused_and_others_share_the_file(rig):
+    await rig.start()
+    await rig.spawn()
+    assert await rig.proxy.wait() == 1
+    assert "another proxy is running as 'w'" in rig.stderr
+    assert len(rig.agents) == 1
+
+    await rig.start("--workspace", "other")
+    await rig.sleep()
+    assert [alive(agent.pid) for agent in rig.agents] == [False, True]
+
+
+@pytest.mark.parametrize("fault", ["not a database", "newer", "no folder"])
+async def test_a_broken_store_only_prevents_sleep(rig, fault):
+    db = rig.folder / "broken.db"
+    db.write_bytes(b"x" * 4096 if fault != "newer" else b"")
+    if fault == "newer":
+        subprocess.run([*IDLENESS, "status", "--db", db], check=True, capture_output=True)
+        with sqlite3.connect(db) as connection:
+            connection.execute("INSERT INTO migrations (number) VALUES (999)")
+    client = await rig.start("--idle-after", "0", "--db", db / "below" if fault == "no folder" else db)
+
+    await until(lambda: "w will not sleep for now" in rig.stderr)
+    assert "result" in await client.prompt("again")
+    assert len(rig.agents) == 1
+
+
+async def test_a_locked_store_does_not_delay_a_wake_and_catches_up(rig):
+    client = await rig.start()
+    await rig.sleep()
+    blocker = sqlite3.connect(rig.db, isolation_level=None)
+    blocker.execute("BEGIN IMMEDIATE")
+    assert "result" in await client.prompt("again")
+    blocker.close()
+    await rig.sleep()
+
+
+def test_a_missing_agent_is_named(tmp_path):
+    done = subprocess.run([*IDLENESS, "run", "--", "no-such-agent"], capture_output=True, text=True)
+    assert (done.returncode, done.stdout) == (127, "")
+    assert "cannot run no-such-agent" in done.stderr
+
+
+async def test_an_agent_that_never_speaks_acp_gives_the_proxy_its_exit_code(rig):
+    client = await rig.spawn(agent=["sh", "-c", "read line; echo unknown flag >&2; exit 64"])
+    answer = await client.answer(client.ask("initialize", protocolVersion=1))
+    assert "exited with code 64" in answer["error"]["message"]
+    assert await rig.proxy.wait() == 64
+    assert "unknown flag" in rig.stderr
