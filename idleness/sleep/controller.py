@@ -70,8 +70,13 @@ class SleepController:
         self.admin = Admin(self._books, self.retention)
         self._scheduler = Scheduler(self._books, self._reader, self.tasks, named, limits or Limits())
 
-    async def run(self) -> None:
-        """Sleep, wake and notify each workspace when it is due, until cancelled. It outlasts outages."""
+    async def run(self, *, grace: bool = True) -> None:
+        """Sleep, wake and notify each workspace when it is due, until cancelled. It outlasts outages.
+
+        Work from before the start gets one `lease` of `grace`, because its reports may have gone unheard.
+        """
+        if grace:
+            self.resumed()
         await self._scheduler.run()
 
     async def sweep(self) -> None:

@@ -48,7 +48,6 @@ class Scheduler:
         books.on_workspace.append(self._nudge)
 
     async def run(self) -> None:
-        self._books.watch.resumed()
         async with anyio.create_task_group() as group:
             group.start_soon(self._books.watch.run)
             for lane in self._lanes:

@@ -1,4 +1,4 @@
-"""`idleness`, except that one step of its first sleep waits for the test: `pausing.py STEP FOLDER ARGUMENTS`."""
+"""`idleness`, but one step of its first sleep waits for the test: `pausing.py STEP FOLDER ARGUMENTS`."""
 
 import sys
 from pathlib import Path

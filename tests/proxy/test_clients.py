@@ -4,8 +4,13 @@ import subprocess
 import sys
 
 import acp
+import acp.schema
 
 from tests.proxy.rig import IDLENESS
+
+
+def text(words):
+    return acp.schema.TextContentBlock(type="text", text=words)
 
 
 class SdkClient:
@@ -22,9 +27,9 @@ async def test_the_acp_sdk_carries_a_conversation_across_a_sleep(rig):
     async with acp.spawn_agent_process(client, *command) as (agent, _):
         await agent.initialize(protocol_version=acp.PROTOCOL_VERSION)
         session = (await agent.new_session(cwd=str(rig.folder), mcp_servers=[])).session_id
-        await agent.prompt(session_id=session, prompt=[acp.text_block("A heron.")])
+        await agent.prompt(session_id=session, prompt=[text("A heron.")])
         await rig.sleep()
-        answer = await agent.prompt(session_id=session, prompt=[acp.text_block("What did I say?")])
+        answer = await agent.prompt(session_id=session, prompt=[text("What did I say?")])
 
     assert answer.stop_reason == "end_turn"
     assert client.told == ["Noted.", "Earlier you said: 'A heron.'."]

@@ -11,7 +11,7 @@ from tests.proxy.peers import until
 
 MIB = 2**20
 ODD_FRAMES = [
-    b'{ "jsonrpc" : "2.0", "method":"_vendor/thing", "params": {"b":1.50, "a":"\\u00e9\xc3\xa9"}, "extra": 1e2 }\r',
+    b'{ "jsonrpc" : "2.0", "method":"_v/x", "params": {"b":1.50, "a":"\\u00e9\xc3\xa9"}, "extra": 1e2 }\r',
     b'{"jsonrpc":"2.0","method":"_lone","params":{"text":"\\ud83d"}}',
     b'{"jsonrpc":"2.0","method":"_bytes","params":{"text":"\xff\xfe"}}',
     b'{"jsonrpc":"2.0","method":"_deep","params":' + b"[" * 5000 + b"]" * 5000 + b"}",

@@ -38,7 +38,8 @@ async def test_a_wake_repeats_the_greeting_the_login_and_the_sessions_parameters
     assert second[:4] == [*first[:3], {**first[3], "sessionId": "s1"}]
     assert len(client.lines) - before == 2  # The reply and the prompt's answer.
     await rig.state_becomes("awake")
-    assert [(run.kind, run.phase) for run in await rig.controller.runs("w")][0] == ("wake", "completed")
+    (last,) = await rig.controller.runs("w", limit=1)
+    assert (last.kind, last.phase) == ("wake", "completed")
 
 
 async def test_a_logout_is_not_undone(rig):

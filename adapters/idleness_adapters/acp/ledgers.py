@@ -1,13 +1,14 @@
 """An observer and the ledgers that it feeds, in memory. The proxy and `replay` both keep these."""
 
 from collections.abc import Iterable
+from dataclasses import replace
 from typing import Any
 
 from idleness import Activity, Policy, Session, fold
-from idleness.durations import Instant
+from idleness.durations import Instant, latest
 from idleness.signals import AgentEnded, Opened, Renewed, Signal, TurnStarted
 from idleness_adapters.acp.jsonrpc import Sender
-from idleness_adapters.acp.observer import Observer
+from idleness_adapters.acp.observer import AGENT, Observer
 from idleness_adapters.acp.track import OUTPUT, OWN_TURN
 
 _NEW = Session(Activity.IDLE)
@@ -65,8 +66,15 @@ class Ledgers:
             self.changes += 1
             self.work += after.version != before.version
         if kind is AgentEnded:
-            self.sessions = {id: each for id, each in self.sessions.items() if self.observer.follows(id)}
             self._talking.clear()
+            if not self.observer.follows(name):
+                self._forget(name)
+
+    def _forget(self, name: str) -> None:
+        """The idle interval still counts from a closed session's last work."""
+        closed, agent = self.sessions.pop(name), self.sessions.get(AGENT, _NEW)
+        self.sessions[AGENT] = replace(agent, work_at=latest(agent.work_at, closed.work_at))
+        self.changes += 1
 
     def _turn_began(self, name: str, session: Session, now: Instant) -> None:
         """Of earlier starts, keep only those on either side of a lease's opening."""

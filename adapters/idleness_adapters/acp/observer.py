@@ -25,8 +25,8 @@ TERMINAL = "acp_terminal"
 OPENS = ("session/new", "session/load", "session/resume", "session/fork")
 CLOSES = ("session/close", "session/delete")
 LOGINS = ("authenticate", "auth/login")
-STATUS_READS = ("session/list", "session/status", "auth/status", "providers/list")
-"""A client may poll these for ever, so they are not work."""
+NOT_WORK = ("session/list", "session/status", "auth/status", "providers/list", *CLOSES)
+"""A client may poll a status for ever, and closing a session is no reason to be awake."""
 QUESTIONS = {"session/request_permission": "acp_permission", "elicitation/create": "acp_elicitation"}
 """Requests that wait for a person."""
 
@@ -127,7 +127,7 @@ class Observer:
             key = None
             self._emit(session, Prompted())
             self._root(session).prompt_sent(self.version)
-        elif method in STATUS_READS:
+        elif method in NOT_WORK:
             key = None
         elif sender == "client":
             self._emit(AGENT, Prompted())

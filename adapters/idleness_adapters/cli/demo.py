@@ -17,14 +17,15 @@ import psutil
 from idleness_adapters.acp.jsonrpc import Json, encode, part, request
 
 _IDLENESS = (sys.executable, "-m", "idleness_adapters")
-_BUILD = "sleep 5"
+_BUILD = "until [ -e finished ]; do sleep 0.1; done\n"
+"""It runs until the demo has made its point, however slow the machine."""
 
 
 class _Stage:
     """The real proxy around the bundled agent, with this process as its client."""
 
     def __init__(self, folder: Path, proxy: subprocess.Popen[bytes]) -> None:
-        self._folder, self._proxy, self._ids = folder, proxy, itertools.count(1)
+        self.folder, self._proxy, self._ids = folder, proxy, itertools.count(1)
         self.call("initialize", protocolVersion=1, clientCapabilities={})
         self._session = self.call("session/new", cwd=str(folder), mcpServers=[])["sessionId"]
 
@@ -51,7 +52,7 @@ class _Stage:
         self.call("session/prompt", sessionId=self._session, prompt=[{"type": "text", "text": words}])
 
     def ask(self, *arguments: str) -> str:
-        command = [*_IDLENESS, *arguments, "--db", str(self._folder / "idleness.db")]
+        command = [*_IDLENESS, *arguments, "--db", str(self.folder / "idleness.db")]
         return subprocess.run(command, env=_clean_environment(), stdout=subprocess.PIPE, text=True).stdout
 
     def show(self, *arguments: str) -> None:
@@ -96,14 +97,16 @@ def demo() -> None:
 def _play(stage: _Stage) -> None:
     _heading("1. An agent runs behind the proxy, with an idle interval of 2 s.")
     stage.say("The release is called Heron.")
-    stage.say(f"run {_BUILD}")
+    awake = stage.agent_mib()
+    (stage.folder / "build.sh").write_text(_BUILD)
+    stage.say("run sh build.sh")
 
     _heading("2. Its turn is over, but its command is not, so a sleep is refused.")
     stage.show("sleep", "demo")
 
     _heading("3. The command ends. After 2 s of quiet, the sleep has three gates to pass.")
+    (stage.folder / "finished").touch()
     stage.listen(lambda message: part(message, "params", "update").get("status") in ("completed", "failed"))
-    awake = stage.agent_mib()
     for receipt in stage.finished_sleep()["receipts"]:
         gate = receipt["action"] in ("before_sleep", "after_snapshot", "at_stop")
         found = f", verdict {receipt['verdict']['reason']}" if gate else ""

@@ -1,7 +1,7 @@
 """A small ACP agent with no model: `python -m idleness_adapters.demo.agent [FOLDER]`.
 
-It keeps each conversation in a file in FOLDER. Given `run COMMAND`, it starts the command and ends its turn
-at once, as real agents do with a long build. To anything else it answers with what it has been told so far.
+It keeps each conversation in a file in FOLDER. Given `run COMMAND`, it starts the command there and ends its
+turn at once, as real agents do with a long build. To anything else it answers with what it has been told.
 """
 
 import json
@@ -26,8 +26,10 @@ def update(session: str, kind: str, /, **fields: Any) -> None:
     send(method="session/update", params={"sessionId": session, "update": {"sessionUpdate": kind, **fields}})
 
 
-def run(session: str, command: str) -> str:
-    process = subprocess.Popen(shlex.split(command), stdin=subprocess.DEVNULL, stdout=subprocess.DEVNULL)
+def run(folder: Path, session: str, command: str) -> str:
+    process = subprocess.Popen(
+        shlex.split(command), cwd=folder, stdin=subprocess.DEVNULL, stdout=subprocess.DEVNULL
+    )
     call = secrets.token_hex(4)
     update(session, "tool_call", toolCallId=call, title=command, kind="execute", status="in_progress")
 
@@ -44,7 +46,7 @@ def prompt(history: Path, session: str, words: str) -> None:
     earlier = json.loads(history.read_text())
     history.write_text(json.dumps([*earlier, words]))
     if words.startswith("run "):
-        answer = run(session, words.removeprefix("run "))
+        answer = run(history.parent, session, words.removeprefix("run "))
     else:
         answer = f"Earlier you said: {'; '.join(map(repr, earlier))}." if earlier else "Noted."
     update(session, "agent_message_chunk", content={"type": "text", "text": answer})

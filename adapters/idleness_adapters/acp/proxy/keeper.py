@@ -6,6 +6,7 @@ broken one only prevents sleep.
 
 import logging
 from contextlib import suppress
+from functools import partial
 
 import anyio
 
@@ -31,7 +32,7 @@ from idleness.durations import SECOND, Instant, format_duration
 from idleness.sleep.registry import HOLD
 from idleness.sleep.runs import Kind, Trigger
 from idleness_adapters import words
-from idleness_adapters.acp.observer import STATUS_READS
+from idleness_adapters.acp.observer import NOT_WORK
 from idleness_adapters.acp.proxy.agent import AgentFailure
 from idleness_adapters.acp.proxy.front import Front, Keeper
 from idleness_adapters.acp.snapshots import PROXY_RUNTIME, Snapshots
@@ -44,8 +45,8 @@ log = logging.getLogger("idleness")
 
 _BETWEEN_WRITES = SECOND // 4
 _AFTER_A_FAILURE = 2 * SECOND
-_STATUS_READ = 30 * SECOND
-"""A status read is not work, but one that is younger than this still gets its answer."""
+_TO_ANSWER = 30 * SECOND
+"""A request that is not work still gets this long for its answer."""
 
 
 class LocalKeeper(Keeper):
@@ -114,7 +115,9 @@ class LocalKeeper(Keeper):
                 group.start_soon(self._write_behind)
                 while not self._registered:
                     await self._clock.sleep(SECOND // 20)
-                group.start_soon(self.controller.run)
+                group.start_soon(
+                    partial(self.controller.run, grace=False)
+                )  # We have heard all that there was.
                 group.start_soon(keep_house, LocalFleet(self.controller, self._home), self._events)
         finally:
             with anyio.CancelScope(shield=True):
@@ -167,9 +170,7 @@ class LocalKeeper(Keeper):
 
     def _busy(self) -> bool:
         front, now = self._front, self._clock.now()
-        reads = (
-            each.since for each in front.relay.requests.by_client.values() if each.method in STATUS_READS
-        )
+        reads = (each.since for each in front.relay.requests.by_client.values() if each.method in NOT_WORK)
         # While the client is not reading, the agent's work waits unseen in its pipe.
         unseen = self._held_up_since is not None and now - self._held_up_since < self._ledgers.policy.max_work
         return bool(
@@ -177,7 +178,7 @@ class LocalKeeper(Keeper):
             or front.queue
             or front.relay.conversation.cannot_reopen
             or unseen
-            or any(now - since < _STATUS_READ for since in reads)
+            or any(now - since < _TO_ANSWER for since in reads)
         )
 
     async def _write_behind(self) -> None:
