@@ -32,12 +32,13 @@ MAX_LEASES = 256
 """Live work beyond this many leases shares one more, under the key `OVERFLOW`."""
 REMEMBERED = 4096
 """At least this many finished keys are remembered."""
+PAST = 16
+"""A session keeps this many ended turns and leases for the timeline."""
 OVERFLOW = "overflow"
 SETTLING = "settling"
 TURN = "turn"
 
 _GENERATION = 128
-_PAST = 16
 
 
 def fold(session: Session, signal: Signal, now: Instant, policy: Policy) -> Session:
@@ -203,4 +204,4 @@ def _finish(finished: tuple[frozenset[str], ...], key: str) -> tuple[frozenset[s
 
 
 def _recall(past: tuple[Past, ...], ended: Past) -> tuple[Past, ...]:
-    return (*past[1 - _PAST :], ended)
+    return (*past[1 - PAST :], ended)

@@ -6,8 +6,10 @@ from collections.abc import Sequence
 from idleness.durations import Instant, format_duration
 from idleness.leases import Bound, Lapse, Lease
 from idleness.policy import Policy
-from idleness.sleep.runs import Refusal, Run
+from idleness.sleep.runs import Receipt, Refusal, Run
 from idleness.verdict import Blocker, Reason, Verdict
+from idleness.workspace import Attention
+from idleness_adapters.views import WorkspaceView
 
 _SOURCES = {
     "acp_tool_call": "a tool call",
@@ -61,6 +63,11 @@ _BOUNDS = {
     Bound.CEILING: "it made no progress",
     Bound.MAX_WORK: "it reached max_work",
 }
+_FLAGS = {
+    Attention.SLEEP_FAILING: "its sleeps keep failing",
+    Attention.WAKE_FAILING: "its wakes keep failing",
+    Attention.BLOCKED: "it has been kept awake for long",
+}
 
 
 def source(name: str) -> str:
@@ -69,6 +76,42 @@ def source(name: str) -> str:
 
 def reason(name: str | None) -> str:
     return _REASONS.get(name or "", name or "")
+
+
+def bound(name: Bound) -> str:
+    return _BOUNDS[name]
+
+
+def state(view: WorkspaceView) -> str:
+    if view.ended:
+        return f"The proxy of {view.id} has ended."
+    return f"{view.id} has been {view.state} for {format_duration(view.now - view.state_since)}."
+
+
+def why(view: WorkspaceView) -> str:
+    """In a few words, for a list."""
+    held = reason(view.verdict.reason) if view.state.running else ""
+    return "; ".join(filter(None, (view.attention and _FLAGS[view.attention], held)))
+
+
+def blockers(view: WorkspaceView) -> list[str]:
+    several = len(view.sessions) > 1 and view.verdict.reason is not Reason.IDLE_INTERVAL_PENDING
+    return [
+        blocker(each, view.now) + (f" [session {each.session}]" if each.session and several else "")
+        for each in (view.verdict.blockers if view.state.running else ())
+    ]
+
+
+def remarks(view: WorkspaceView) -> list[str]:
+    """What else bears on its sleep."""
+    found = []
+    if view.state.running and view.verdict.lapsed:
+        found.append(f"No longer holding: {lapses(view.verdict.lapsed)}.")
+    if view.policy["observe"]:
+        found.append("It is only being observed, so it will not be stopped.")
+    if view.attention:
+        found.append(f"It needs attention: {_FLAGS[view.attention]} ({view.attention}).")
+    return found
 
 
 def verdict(verdict: Verdict) -> str:
@@ -122,4 +165,20 @@ def outcome(run: Run) -> str:
         return f"{run.failure.category}" + (f" in {run.failure.action}" if run.failure.action else "")
     if run.queue is not None:
         return f"{len(run.queue)} due, {len(run.deferred)} deferred, {len(run.handoff)} handed off"
-    return reason(run.reason) + (f"; lapsed: {lapses(run.lapsed)}" if run.lapsed else "")
+    return slept(run.reason, run.lapsed)
+
+
+def slept(why: str | None, lapsed: Sequence[Lapse]) -> str:
+    return reason(why) + (f"; lapsed: {lapses(lapsed)}" if lapsed else "")
+
+
+def receipt(receipt: Receipt) -> tuple[str, str, str, str]:
+    """Its action, its status, how long it took, and how it failed or what it rested on."""
+    took = "" if receipt.ended_at is None else format_duration(receipt.ended_at - receipt.begun_at)
+    grounds = (
+        receipt.category,
+        receipt.verdict and f"{receipt.verdict.reason}, evidence {receipt.evidence_version}",
+        receipt.snapshot_id and f"snapshot {receipt.snapshot_id}",
+        receipt.wait_id and f"wait {receipt.wait_id}",
+    )
+    return receipt.action, receipt.status, took, ", ".join(str(each) for each in grounds if each)

@@ -60,6 +60,9 @@ class Action(StrEnum):
     RECORD = "record"
 
 
+GATES = (Action.BEFORE_SLEEP, Action.AFTER_SNAPSHOT, Action.AT_STOP)
+
+
 class Status(StrEnum):
     BEGUN = "begun"
     COMMITTED = "committed"

@@ -130,7 +130,7 @@ async def test_an_agent_that_cannot_reopen_sessions_stays_awake_and_why_says_so(
 
 
 async def test_a_stale_turn_gets_an_error_and_the_next_prompt_wakes(rig):
-    client = await rig.start("--stale-turn", "500ms")
+    client = await rig.start("--stale-turn", "2s", "--idle-after", "2s")
     assert "went stale" in (await client.prompt("hang"))["error"]["message"]
     assert "result" in await client.prompt("again")
 
@@ -138,7 +138,7 @@ async def test_a_stale_turn_gets_an_error_and_the_next_prompt_wakes(rig):
 async def test_a_stale_turn_in_v2_is_ended_with_an_error(rig):
     rig.script.version = 2
     rig.script.on["session/prompt"] = lambda agent, _: agent.update("state_update", state="running") or {}
-    client = await rig.start("--stale-turn", "500ms")
+    client = await rig.start("--stale-turn", "2s", "--idle-after", "2s")
     await rig.state_becomes("asleep")
     last = client.updates[-1]
     assert (last["state"], last["stopReason"]) == ("idle", "error")
@@ -146,7 +146,9 @@ async def test_a_stale_turn_in_v2_is_ended_with_an_error(rig):
 
 
 async def test_a_question_holds_past_stale_turn_and_is_withdrawn_at_max_work(rig):
-    client = await rig.start("--stale-turn", "1s", "--ceiling", "300ms", "--max-work", "3s")
+    client = await rig.start(
+        "--idle-after", "1s", "--stale-turn", "1s", "--ceiling", "300ms", "--max-work", "3s"
+    )
     rig.script.on["session/prompt"] = lambda agent, _: agent.send(
         id=0, method=PERMISSION, params={"sessionId": "s1"}
     )

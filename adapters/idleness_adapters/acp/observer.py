@@ -21,6 +21,7 @@ COMPUTED = "_idleness/computed"
 ENDED = "_idleness/ended"
 """Its note that the agent's process has ended. A second `initialize` says the same."""
 TERMINAL = "acp_terminal"
+CLIENT_REQUEST = "acp_request"
 
 OPENS = ("session/new", "session/load", "session/resume", "session/fork")
 CLOSES = ("session/close", "session/delete")
@@ -137,7 +138,7 @@ class Observer:
                 track = self._root(session).track
                 track.replaying_until = 0 if track.turn_open else inf
         if key:
-            source = QUESTIONS.get(method) or ("acp_request" if sender == "client" else "acp_agent_request")
+            source = QUESTIONS.get(method) or (CLIENT_REQUEST if sender == "client" else "acp_agent_request")
             self._emit(counted_for, Opened(key, source, patient=method in QUESTIONS or method in LOGINS))
         self._requests[sender, id] = _Request(method, session, text(params, "terminalId"), counted_for, key)
         bounded(self._requests)

@@ -4,13 +4,14 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
 
 from idleness import Lease, Policy, Verdict, Workspace
-from idleness.durations import LONGEST, Duration, Instant
-from idleness.leases import Lapse
+from idleness.durations import LONGEST, Duration, Instant, format_duration
+from idleness.leases import Bound, Lapse
 from idleness.ledger import TURN
 from idleness.values import Value
 from idleness.verdict import Reason
+from idleness_adapters import words
 from idleness_adapters.acp.ledgers import Ledgers
-from idleness_adapters.acp.observer import AGENT
+from idleness_adapters.acp.observer import AGENT, CLIENT_REQUEST
 from idleness_adapters.acp.traces import Line
 
 
@@ -35,8 +36,7 @@ class Work(Value):
     since: Instant
     until: Instant | None
     """None if it never ends."""
-    lease: Lease | None = None
-    """As it last stood."""
+    lapsed: Bound | None = None
 
 
 @dataclass(slots=True)
@@ -51,6 +51,9 @@ class Totals(Value):
         self.sleeps += 1
         self.unprompted += unprompted
         self.slept_for += until - at
+
+    def in_words(self) -> tuple[int, str, int]:
+        return self.sleeps, format_duration(self.slept_for), self.unprompted
 
 
 class _Timer:
@@ -90,7 +93,17 @@ class Replay:
         """The last one: if it is not idle, what keeps the agent awake for ever."""
         self._sleep: Sleep | None = None
         self._due: Instant | None = None
-        self._open: dict[tuple[str, str], Work] = {}
+        self._open: dict[tuple[str, str], tuple[Work, Lease | None]] = {}
+
+    @property
+    def remark(self) -> str | None:
+        """Why there is no final sleep, if there is none."""
+        if self.began_at is None:
+            return "It is empty."
+        if self.verdict is None or not self.verdict.idle:
+            why = words.reason(self.verdict.reason) if self.verdict else "it shows no work"
+            return f"It never sleeps: {why}."
+        return None
 
     def __iter__(self) -> Iterator[Work | Sleep]:
         ledgers, now = self._ledgers, 0
@@ -111,11 +124,8 @@ class Replay:
         self._run_until(None)
         self.ended_at = max(now, self._sleep.at) if self._sleep else now
         self._timer.finish(self.ended_at)
-        for work_left in self._open.values():
-            ends_at = (
-                work_left.lease.ends_at(self.policy) if work_left.lease else self._sleep and self._sleep.at
-            )
-            yield replace(work_left, until=ends_at or None)
+        for left, lease in self._open.values():
+            yield self._ended(left, lease, self._sleep.at) if self._sleep else left
         if self._sleep:
             self.totals.add(self._sleep.at, self.ended_at, unprompted=False)
             yield self._sleep
@@ -147,9 +157,18 @@ class Replay:
         before, self._open = self._open, {}
         for name, session in self._ledgers.sessions.items():
             if session.turn_started_at is not None:
-                self._open[name, TURN] = Work(name, TURN, session.turn_started_at, None)
+                self._open[name, TURN] = Work(name, TURN, session.turn_started_at, None), None
             for key, lease in session.leases.items():
-                self._open[name, key] = Work(name, lease.source, lease.opened_at, None, lease)
-        for place, work in before.items():
-            if place not in self._open or self._open[place].since != work.since:
-                yield replace(work, until=min(now, work.lease.ends_at(self.policy)) if work.lease else now)
+                if lease.source != CLIENT_REQUEST:  # Such as `session/new`: it is no work of the agent's.
+                    self._open[name, key] = Work(name, lease.source, lease.opened_at, None), lease
+        for place, (work, last_seen) in before.items():
+            if place not in self._open or self._open[place][0].since != work.since:
+                yield self._ended(work, last_seen, now)
+
+    def _ended(self, work: Work, lease: Lease | None, now: Instant) -> Work:
+        if lease is None:
+            return replace(work, until=now)
+        lapse = lease.lapse(now, self.policy)
+        return replace(
+            work, until=min(now, lease.ends_at(self.policy)), lapsed=lapse.bound if lapse else None
+        )

@@ -11,6 +11,7 @@ _COMMANDS = {
     "run": "run",
     "demo": "demo",
     "serve": "serve",
+    "ui": "ui",
     "status": "status",
     "why": "status",
     "sleep": "control",

@@ -14,6 +14,7 @@ from typing import Any
 import click
 import psutil
 
+from idleness.sleep.runs import GATES
 from idleness_adapters.acp.jsonrpc import Json, encode, part, request
 
 _IDLENESS = (sys.executable, "-m", "idleness_adapters")
@@ -108,7 +109,7 @@ def _play(stage: _Stage) -> None:
     (stage.folder / "finished").touch()
     stage.listen(lambda message: part(message, "params", "update").get("status") in ("completed", "failed"))
     for receipt in stage.finished_sleep()["receipts"]:
-        gate = receipt["action"] in ("before_sleep", "after_snapshot", "at_stop")
+        gate = receipt["action"] in GATES
         found = f", verdict {receipt['verdict']['reason']}" if gate else ""
         click.echo(f"   {'gate' if gate else '':5}{receipt['action']:15}{receipt['status']}{found}")
     click.echo(f"   The agent's memory: {awake:.0f} MiB awake, {stage.agent_mib():.0f} MiB now.")

@@ -1,19 +1,21 @@
 """`idleness replay`."""
 
 import json
+import sys
 from collections.abc import Iterator
 from dataclasses import astuple
 
 import click
 
 from idleness import Policy
-from idleness.durations import SECOND, Instant, format_duration
+from idleness.durations import SECOND, Instant
 from idleness.ledger import TURN
 from idleness_adapters import words
 from idleness_adapters.acp.replay import Replay, Sleep, Totals, Work
 from idleness_adapters.acp.traces import read_trace
 from idleness_adapters.cli.common import json_option, plain, print_table
 from idleness_adapters.cli.settings import Settings, with_settings
+from idleness_adapters.page.replayed import replay_page
 
 
 @click.command()
@@ -22,8 +24,11 @@ from idleness_adapters.cli.settings import Settings, with_settings
     "traces", nargs=-1, required=True, type=click.Path(exists=True, dir_okay=False, allow_dash=True)
 )
 @click.option("--totals", "totals_only", is_flag=True, help="Leave out the timelines.")
+@click.option("--html", "as_html", is_flag=True, help="Print the timelines as one self-contained page.")
 @json_option
-def replay(settings: Settings, traces: tuple[str, ...], totals_only: bool, as_json: bool) -> None:
+def replay(
+    settings: Settings, traces: tuple[str, ...], totals_only: bool, as_html: bool, as_json: bool
+) -> None:
     """Show when recorded agents would have slept, under any policy, beside a plain turn-end timer.
 
     With --json it prints one object for each trace, a line each.
@@ -33,22 +38,27 @@ def replay(settings: Settings, traces: tuple[str, ...], totals_only: bool, as_js
       idleness run --observe --record day.jsonl -- claude-agent-acp
       idleness replay day.jsonl --idle-after 5m
     """
-    ours, timer = Totals(), Totals()
-    for path in traces:
-        run = Replay(read_trace(path), settings.policy)
-        if as_json:
+    if totals_only + as_html + as_json > 1:
+        raise click.UsageError("give only one of --totals, --html and --json")
+    runs = ((path, Replay(read_trace(path), settings.policy)) for path in traces)
+    if as_html:
+        sys.stdout.buffer.writelines(map(str.encode, replay_page(runs)))
+    elif as_json:
+        for path, run in runs:
             _print_json(path, run)
-            continue
+    else:
+        _print_text(runs, totals_only)
+
+
+def _print_text(runs: Iterator[tuple[str, Replay]], totals_only: bool) -> None:
+    ours, timer = Totals(), Totals()
+    for path, run in runs:
         for line in _timeline(path, run):
             if not totals_only:
                 click.echo(plain(line))
         ours, timer = _sum(ours, run.totals), _sum(timer, run.timer)
-    if not as_json:
-        rows = [
-            (name, each.sleeps, format_duration(each.slept_for), each.unprompted)
-            for name, each in (("idleness", ours), ("turn-end timer", timer))
-        ]
-        print_table([("", "SLEEPS", "ASLEEP", "THEN WORKED UNPROMPTED"), *rows])
+    heading = "", "SLEEPS", "ASLEEP", "THEN WORKED UNPROMPTED"
+    print_table([heading, ("idleness", *ours.in_words()), ("turn-end timer", *timer.in_words())])
 
 
 def _sum(one: Totals, other: Totals) -> Totals:
@@ -73,24 +83,19 @@ def _timeline(path: str, run: Replay) -> Iterator[str]:
     for event in run:
         start = run.began_at or 0
         if isinstance(event, Sleep):
-            ending = "" if event.until is None else "; then the agent worked UNPROMPTED" * event.unprompted
-            lapsed = f"; lapsed: {words.lapses(event.lapsed)}" if event.lapsed else ""
-            why = words.reason(event.reason)
-            yield f"{_span(event.at, event.until, start)}  asleep: {why}{lapsed}{ending}"
-        elif event.source != "acp_request":
-            yield f"{_span(event.since, event.until, start)}  {_work(event, run.policy)}"
-    if run.began_at is None:
-        yield "  It is empty."
-    elif run.verdict is None or not run.verdict.idle:
-        yield f"  It never sleeps: {words.reason(run.verdict.reason) if run.verdict else 'it shows no work'}."
+            why = words.slept(event.reason, event.lapsed) + "; then it worked UNPROMPTED" * event.unprompted
+            yield f"{_span(event.at, event.until, start)}  asleep: {why}"
+        else:
+            yield f"{_span(event.since, event.until, start)}  {_work(event)}"
+    if run.remark:
+        yield f"  {run.remark}"
     yield ""
 
 
-def _work(work: Work, policy: Policy) -> str:
+def _work(work: Work) -> str:
     if work.source == TURN:
         return "turn"
-    lapse = work.lease.lapse(work.until, policy) if work.lease and work.until else None
-    return f"  {words.source(work.source)}" + (f", until its {lapse.bound}" if lapse else "")
+    return f"  {words.source(work.source)}" + (f", until its {work.lapsed}" if work.lapsed else "")
 
 
 def _span(since: Instant, until: Instant | None, start: Instant) -> str:

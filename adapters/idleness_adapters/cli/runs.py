@@ -5,8 +5,6 @@ from collections.abc import Iterator
 import click
 
 from idleness import NotFound, Run
-from idleness.durations import format_duration
-from idleness.sleep.runs import Receipt
 from idleness_adapters import words
 from idleness_adapters.cli.common import json_option, local_time, on_fleet, plain, print_json
 from idleness_adapters.cli.settings import Settings, with_settings
@@ -78,9 +76,8 @@ def _details(run: Run) -> Iterator[str]:
         "deleted": run.archived_at and local_time(run.archived_at),
     }
     yield ", ".join(f"{name} {value}" for name, value in facts.items() if value)
-    for receipt in run.receipts:
-        took = "" if receipt.ended_at is None else format_duration(receipt.ended_at - receipt.begun_at)
-        yield f"{receipt.action:<15}{receipt.status:<10}{took:>6}  {_grounds(receipt)}".rstrip()
+    for action, status, took, grounds in map(words.receipt, run.receipts):
+        yield f"{action:<15}{status:<10}{took:>6}  {grounds}".rstrip()
     if run.queue:
         yield f"due: {', '.join(run.queue)}"
     for each in run.deferred:
@@ -88,11 +85,3 @@ def _details(run: Run) -> Iterator[str]:
         yield f"deferred {each.workspace_id}: {each.reason}, evidence {each.evidence_version}{retry}"
     if run.handoff:
         yield f"handed off: {', '.join(run.handoff)}"
-
-
-def _grounds(receipt: Receipt) -> str:
-    """How it failed, and what it rested on."""
-    verdict = f"{receipt.verdict.reason}, evidence {receipt.evidence_version}" if receipt.verdict else None
-    snapshot = receipt.snapshot_id and f"snapshot {receipt.snapshot_id}"
-    wait = receipt.wait_id and f"wait {receipt.wait_id}"
-    return ", ".join(filter(None, (receipt.category, verdict, snapshot, wait)))

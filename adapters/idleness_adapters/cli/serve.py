@@ -1,10 +1,8 @@
 """`idleness serve`."""
 
 import logging
-import os
 import socket
-from collections.abc import Callable, Iterator
-from contextlib import AsyncExitStack, contextmanager
+from contextlib import AsyncExitStack
 from functools import partial
 from pathlib import Path
 
@@ -13,14 +11,14 @@ import click
 
 from idleness import Limits, Policy, Retention, SleepController, SystemClock
 from idleness.durations import DAY
+from idleness_adapters.cli.listening import address_options, admin_token, server_extra
 from idleness_adapters.cli.runtimes import open_runtimes
-from idleness_adapters.cli.settings import Command, Settings, with_settings
+from idleness_adapters.cli.settings import Settings, with_settings
 from idleness_adapters.events import EventLog
 from idleness_adapters.fleet import LocalFleet
 from idleness_adapters.home import Home
 from idleness_adapters.housekeeping import keep_house
 from idleness_adapters.http.logs import log_run, start_logging
-from idleness_adapters.http.tokens import stored_token
 from idleness_adapters.runtimes.fences import Fences
 from idleness_adapters.runtimes.steps import NoRuntime
 from idleness_adapters.stores import open_store
@@ -29,42 +27,6 @@ log = logging.getLogger("idleness")
 
 PORT = 4353
 NO_RUNTIME = "none"
-
-
-def address_options(port: int) -> Callable[[Command], Command]:
-    host_option = click.option(
-        "--host",
-        envvar="IDLENESS_HOST",
-        default="127.0.0.1",
-        show_default=True,
-        help="The address to listen on.",
-    )
-    port_option = click.option(
-        "--port",
-        envvar="IDLENESS_PORT",
-        type=click.IntRange(0, 65535),
-        default=port,
-        metavar="N",
-        help=f"0 takes a free one. [default: {port}]",
-    )
-    return lambda command: host_option(port_option(command))
-
-
-@contextmanager
-def server_extra() -> Iterator[None]:
-    """Around imports that only the `server` extra provides."""
-    try:
-        yield
-    except ModuleNotFoundError as error:
-        raise click.ClickException(f"this needs {error.name}: pip install 'idleness[server]'") from None
-
-
-def admin_token(home: Home) -> tuple[str, Path | None]:
-    """`IDLENESS_TOKEN`, or else a token that is kept in a private file, and that file."""
-    if token := os.environ.get("IDLENESS_TOKEN", "").strip():
-        return token, None
-    path = home.folder("service") / "token"
-    return stored_token(path), path
 
 
 @click.command()

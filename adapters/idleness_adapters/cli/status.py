@@ -71,14 +71,13 @@ async def status(
 
 
 def _row(view: WorkspaceView) -> tuple[object, ...]:
-    why = words.reason(view.verdict.reason) if view.state.running else ""
     return (
         view.id,
         "ended" if view.ended else view.state,
         format_duration(view.now - view.state_since),
         view.sleeps,
         format_duration(view.slept_for),
-        f"needs attention: {view.attention}" if view.attention else why,
+        "needs attention: " * bool(view.attention) + words.why(view),
     )
 
 
@@ -97,21 +96,13 @@ async def why(fleet: Fleet, settings: Settings, workspace: str, as_json: bool) -
     view = await fleet.workspace(workspace)
     if as_json:
         return print_json(view.to_dict())
-    age = format_duration(view.now - view.state_since)
+    click.echo(plain(words.state(view)))
     if view.ended:
-        return click.echo(f"The proxy of {plain(view.id)} has ended.")
-    click.echo(f"{plain(view.id)} has been {view.state} for {age}.")
+        return None
     if view.state.running:
         click.echo(words.verdict(view.verdict))
-        for blocker in view.verdict.blockers:
-            where = f" [session {blocker.session}]" if blocker.session and len(view.sessions) > 1 else ""
-            click.echo(plain(f"  - {words.blocker(blocker, view.now)}{where}"))
-        if view.verdict.lapsed:
-            click.echo(f"No longer holding: {words.lapses(view.verdict.lapsed)}.")
-    if view.policy["observe"]:
-        click.echo("It is only being observed, so it will not be stopped.")
-    if view.attention:
-        click.echo(f"It needs attention: {view.attention}.")
+    for line in *(f"  - {each}" for each in words.blockers(view)), *words.remarks(view):
+        click.echo(plain(line))
     for run in await fleet.runs(workspace, limit=1):
         outcome = words.outcome(run)
         click.echo(f"Last run: {run.kind}, {run.phase}" + (f": {outcome}." if outcome else "."))

@@ -9,6 +9,7 @@ from idleness_adapters.http.callbacks import activity_route, callback_routes
 from idleness_adapters.http.door import Door
 from idleness_adapters.http.errors import DOCUMENTED, answer_errors
 from idleness_adapters.http.monitoring import monitoring_routes
+from idleness_adapters.http.page import page_routes
 from idleness_adapters.http.platform import platform_routes
 from idleness_adapters.http.steering import steering_routes
 from idleness_adapters.http.tokens import Tokens
@@ -39,4 +40,5 @@ def create_app(fleet: LocalFleet, token: str, *, service: bool = True) -> FastAP
         app.include_router(platform_routes(fleet, tokens))
     app.include_router(steering_routes(fleet))
     app.include_router(monitoring_routes(fleet))
+    app.include_router(page_routes(fleet))
     return app

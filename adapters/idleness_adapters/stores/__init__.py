@@ -28,5 +28,7 @@ def open_store(db: str | Path) -> SqlStore:
     try:
         from idleness_adapters.stores.postgres import Postgres
     except ModuleNotFoundError as error:
-        raise Invalid("db", f"PostgreSQL needs {error.name}: pip install 'idleness[postgres]'") from None
+        raise Invalid(
+            "db", f"PostgreSQL needs {error.name}: install idleness with its [postgres] extra"
+        ) from None
     return SqlStore(Postgres(db))

@@ -1,0 +1,141 @@
+"""What the recordings do not show: deletions, recurring timers, and malformed messages."""
+
+import pytest
+
+from idleness.durations import HOUR
+from idleness_adapters import words
+from idleness_adapters.acp.dialects import dialects
+from idleness_adapters.acp.dialects.claude import SDK_MESSAGE, Claude
+from tests.acp.talk import Talk
+
+
+def claude_uses(talk, tool, given=None, **response):
+    talk.start_turn()
+    meta = {"claudeCode": {"toolName": tool, "toolResponse": response}}
+    talk.call(f"{tool}-{talk.now}", "completed", rawInput=given or {}, _meta=meta)
+    talk.end_turn()
+
+
+def sdk(talk, subtype, **fields):
+    message = {"type": "system", "subtype": subtype, **fields}
+    talk.send("agent", method=SDK_MESSAGE, params={"sessionId": "s", "message": message})
+
+
+def test_each_file_is_found_by_itself():
+    assert {each.name for each in dialects()} == {"claude", "codex", "opencode"}
+
+
+def test_claudes_task_list_holds_past_idle_and_settles_into_the_next_turn():
+    talk = Talk("claude")
+    sdk(talk, "background_tasks_changed", tasks=[{"task_id": "b1"}])
+    sdk(talk, "session_state_changed", state="idle")
+    assert talk.holders == ["claude_sdk"]
+    sdk(talk, "background_tasks_changed", tasks=[])
+    assert talk.holders == ["settling"]
+    sdk(talk, "session_state_changed", state="running")
+    talk.wait("5m")
+    assert talk.holders == ["acp_turn"]
+    sdk(talk, "session_state_changed", state="idle")
+    assert talk.holders == []
+
+
+@pytest.mark.parametrize("tasks", [None, "none", [{}], [None]])
+def test_a_malformed_task_list_is_not_an_empty_one(tasks):
+    talk = Talk("claude")
+    sdk(talk, "background_tasks_changed", tasks=[{"task_id": "b1"}])
+    sdk(talk, "background_tasks_changed", tasks=tasks)
+    assert "claude_sdk" in talk.holders
+
+
+def test_without_the_opt_in_a_background_shell_holds_to_the_ceiling_and_why_says_so():
+    talk = Talk("claude")
+    claude_uses(talk, "Bash", backgroundTaskId="b1")
+    talk.wait("29m")
+    (blocker,) = talk.verdict.blockers
+    assert words.blocker(blocker, talk.now).endswith("so it holds to the ceiling, in 1m")
+    talk.wait("1m")
+    assert talk.verdict.idle
+
+
+def test_stopping_a_task_ends_the_guess():
+    talk = Talk("claude")
+    claude_uses(talk, "Bash", backgroundTaskId="b1")
+    claude_uses(talk, "TaskStop", {"task_id": "b1"})
+    assert talk.holders == []
+
+
+def test_a_one_shot_timer_holds_past_the_ceiling_until_it_has_fired():
+    talk = Talk("claude")
+    claude_uses(talk, "CronCreate", id="j1", recurring=False, nextFireAt=talk.now + 2 * HOUR)
+    talk.wait("2h")
+    assert talk.holders == ["claude_timer"]
+    talk.wait("10s")
+    assert talk.holders == []
+
+
+def test_a_recurring_timer_holds_until_max_work():
+    talk = Talk("claude")
+    claude_uses(talk, "CronCreate", id="j1", recurring=True, nextFireAt=talk.now + 1)
+    talk.wait("7h")
+    assert talk.holders == ["claude_timer"]
+    talk.wait("1h")
+    assert talk.holders == []
+
+
+def test_deleting_a_timer_ends_that_one_alone():
+    talk = Talk("claude")
+    for job in "j1", "j2":
+        claude_uses(talk, "CronCreate", id=job, recurring=True)
+        talk.wait("1s")
+    claude_uses(talk, "CronDelete", {"id": "j1"})
+    assert [each.since for each in talk.verdict.blockers] == [talk.now - 1000]
+
+
+def test_a_wakeup_with_no_time_holds_for_its_delay_unless_it_is_stopped():
+    talk = Talk("claude")
+    claude_uses(talk, "ScheduleWakeup", {"delaySeconds": 3000})
+    talk.wait("50m")
+    assert talk.holders == ["claude_timer"]
+    claude_uses(talk, "ScheduleWakeup", {"stop": True})
+    assert talk.holders == []
+
+
+def test_the_opt_in_keeps_the_clients_own():
+    own = {"type": "system", "subtype": "task_progress"}
+    params = {"cwd": "/", "_meta": {"x": 1, "claudeCode": {"y": 2, "emitRawSDKMessages": [own]}}}
+    meta = Claude.opt_in(params)["_meta"]
+    assert (meta["x"], meta["claudeCode"]["y"]) == (1, 2)
+    assert [each["subtype"] for each in meta["claudeCode"]["emitRawSDKMessages"]] == [
+        "task_progress",
+        "background_tasks_changed",
+        "session_state_changed",
+    ]
+    everything = {"_meta": {"claudeCode": {"emitRawSDKMessages": True}}}
+    assert Claude.opt_in(everything) is everything
+
+
+def test_codex_pairs_a_subagents_start_and_end_by_thread():
+    talk = Talk("codex")
+    for call, (kind, thread) in enumerate([("started", "a"), ("started", "b"), ("completed", "a")]):
+        talk.call(str(call), "completed", rawInput={"activityKind": kind, "agentThreadId": thread})
+    assert talk.holders == ["codex_subagent", "settling"]
+
+
+@pytest.mark.parametrize(
+    ("status", "holder"), [("idle", "settling"), ("systemError", "settling"), (7, "acp_turn")]
+)
+def test_a_codex_goal_holds_until_its_thread_is_known_to_rest(status, holder):
+    talk = Talk("codex")
+    for each in "active", status:
+        talk.update("session_info_update", _meta={"codex": {"threadStatus": {"type": each}}})
+    assert talk.holders == [holder]
+
+
+@pytest.mark.parametrize(("agent", "holders"), [("OpenCode", ["acp_turn"]), ("plain", [])])
+def test_only_opencodes_unprompted_words_start_a_turn_with_no_end(agent, holders):
+    talk = Talk(agent)
+    talk.say()
+    talk.wait("29m")
+    assert talk.holders == holders
+    talk.wait("1m")
+    assert talk.verdict.idle

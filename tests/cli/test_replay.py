@@ -1,0 +1,90 @@
+import gc
+import json
+import tracemalloc
+from pathlib import Path
+
+import pytest
+
+from idleness import Policy
+from idleness_adapters.acp.replay import Replay
+from idleness_adapters.acp.traces import read_trace
+
+TRACE = Path(__file__).parents[1] / "data/traces/codex/outlives-turn.jsonl"
+CLEAN = TRACE.read_bytes()
+LINES = CLEAN.splitlines(keepends=True)
+
+
+@pytest.fixture
+def replay(idleness):
+    def run(data, *options, code=0):
+        Path("trace").write_bytes(data)
+        return idleness("replay", "trace", "--idle-after", "2s", *options, code=code).output
+
+    return run
+
+
+def test_the_timeline_shows_the_call_that_a_timer_would_have_cut_off(replay):
+    timeline, totals = replay(CLEAN).split("\n\n")
+    assert [line[27:].strip() for line in timeline.splitlines()[1:]] == [
+        "turn",
+        "a tool call",
+        "asleep: nothing is owed",
+    ]
+    assert [line.split()[-1] for line in totals.splitlines()] == ["UNPROMPTED", "0", "1"]
+
+
+def test_the_policy_moves_the_final_sleep(replay):
+    soon, late = (json.loads(replay(CLEAN, "--json", "--idle-after", each)) for each in ("2s", "1h"))
+    assert late["sleeps"][-1]["at"] - soon["sleeps"][-1]["at"] == 3_598_000
+
+
+@pytest.mark.parametrize(
+    "saved",
+    [
+        b"\xef\xbb\xbf" + CLEAN,
+        CLEAN.replace(b"\n", b"\r\n"),
+        b"\n" + CLEAN.replace(b"\n", b"\n \n"),
+        CLEAN.rstrip(),
+        CLEAN + LINES[3][:40],
+        CLEAN + b'{"at": 1, "text": "\xc3',
+    ],
+    ids=["mark", "crlf", "blank lines", "no last newline", "cut off", "cut in a character"],
+)
+def test_a_trace_as_people_save_it_reads_like_a_clean_one(replay, saved):
+    assert replay(saved, "--json") == replay(CLEAN, "--json")
+
+
+@pytest.mark.parametrize(
+    ("line", "cause"),
+    [
+        (LINES[3][:40], "JSON"),
+        (b"hello", "not JSON"),
+        (b"[]", '"at"'),
+        (b'{"at": "noon", "from": "agent", "message": {}}', '"at"'),
+        (b'{"at": 1, "from": "me", "message": {}}', '"from"'),
+        (b'{"at": 1, "from": "agent"}', '"message"'),
+    ],
+)
+def test_any_other_bad_line_is_named_by_file_and_number(replay, line, cause):
+    error = replay(b"".join([*LINES[:2], line + b"\n", *LINES[2:]]), code=2)
+    assert cause in error.partition("trace, line 3: ")[2]
+
+
+def test_an_empty_trace_says_so(replay):
+    assert "It is empty." in replay(b"")
+
+
+def test_a_longer_trace_needs_no_more_memory():
+    lines = list(read_trace(str(TRACE)))
+
+    long = ((at + 60_000 * n, sender, message) for n in range(500) for at, sender, message in lines)
+    replay, held = Replay(long, Policy(idle_after="2s")), {}
+    tracemalloc.start()
+    try:
+        for _ in replay:
+            if replay.totals.sleeps in (100, 499):
+                gc.collect()
+                held[replay.totals.sleeps] = tracemalloc.get_traced_memory()[0]
+    finally:
+        tracemalloc.stop()
+    assert held[499] - held[100] < 20_000  # Keeping each sleep alone would take more.

@@ -1,0 +1,72 @@
+"""Headless Chromium."""
+
+import json
+import os
+import shutil
+
+from selenium import webdriver
+from selenium.webdriver.common.by import By
+
+from tests.service.processes import eventually
+
+_QUIET = "--headless --disable-gpu --disable-quic --no-first-run --disable-sync --disable-component-update"
+
+
+class Browser:
+    def __enter__(self):
+        options = webdriver.ChromeOptions()
+        options.binary_location = shutil.which("chromium")
+        for flag in *_QUIET.split(), "--disable-background-networking", "--disable-dev-shm-usage":
+            options.add_argument(flag)
+        if os.geteuid() == 0:
+            options.add_argument("--no-sandbox")
+        options.set_capability("goog:loggingPrefs", {"browser": "SEVERE", "performance": "ALL"})
+        self.driver = webdriver.Chrome(options, webdriver.ChromeService(shutil.which("chromedriver")))
+        self.emulate()
+        return self
+
+    def __exit__(self, *_):
+        self.driver.quit()
+
+    def emulate(self, width=1100, height=900, scheme="light"):
+        size = {"width": width, "height": height, "deviceScaleFactor": 1, "mobile": False}
+        self.driver.execute_cdp_cmd("Emulation.setDeviceMetricsOverride", size)
+        features = [{"name": "prefers-color-scheme", "value": scheme}]
+        self.driver.execute_cdp_cmd("Emulation.setEmulatedMedia", {"features": features})
+
+    def sign_in(self, url, token):
+        self.driver.get(url)
+        self.one("#token").send_keys(token, "\n")
+
+    def one(self, selector):
+        def visible():
+            return self.texts(selector) and self.driver.find_element(By.CSS_SELECTOR, selector)
+
+        return eventually(visible)
+
+    def click(self, text):
+        self.shows("body", text)
+        self.driver.find_element(By.XPATH, f"//*[self::a or self::button][contains(., '{text}')]").click()
+
+    def texts(self, selector, field="innerText"):
+        """Of the elements that can be seen."""
+        return self.driver.execute_script(
+            "return [...document.querySelectorAll(arguments[0])]"
+            ".filter(each => each.checkVisibility()).map(each => each[arguments[1]])",
+            selector,
+            field,
+        )
+
+    def shows(self, selector, text):
+        eventually(lambda: any(text in each for each in self.texts(selector)))
+
+    def value(self, expression):
+        return self.driver.execute_script(f"return {expression}")
+
+    def console(self):
+        return [each["message"] for each in self.driver.get_log("browser")]
+
+    def requested(self):
+        """The URLs since this was last asked."""
+        events = [json.loads(each["message"])["message"] for each in self.driver.get_log("performance")]
+        return [e["params"]["request"]["url"] for e in events if e["method"] == "Network.requestWillBeSent"]

@@ -1,0 +1,36 @@
+"""Takes the status page in light and dark, wide and at phone width: `tasks/screenshots FOLDER`."""
+
+import itertools
+import sys
+import tempfile
+from pathlib import Path
+
+from idleness import Policy, SystemClock
+from idleness.durations import MINUTE
+from idleness.signals import TurnStarted
+from tests.page.browser import Browser
+from tests.page.site import Site, a_morning
+
+
+async def story(world):
+    world.clock.jump(SystemClock().now() - world.clock.now() - 54 * MINUTE)
+    world.runtime.fail("snapshot")
+    await world.add("legacy-import", policy=Policy(max_attempts=1, idle_after="1m"))
+    for id in "billing", "docs-site", "mobile-app", "search":
+        await world.add(id)
+    await a_morning(world, "checkout", labels={"team": "payments"})
+    await world.controller.wake("search")
+    await world.observe(TurnStarted(), id="search")
+
+
+with tempfile.TemporaryDirectory() as folder, Site(Path(folder)) as site, Browser() as browser:
+    site.run(story(site.world))
+    browser.sign_in(site.url, site.token)
+    screens = {"fleet": ("#", "#rows a"), "workspace": ("#id=checkout", ".span")}
+    for screen, width, scheme in itertools.product(screens, (1000, 390), ("light", "dark")):
+        browser.emulate(width, 400, scheme)
+        browser.driver.get(f"{site.url}/{screens[screen][0]}")
+        browser.driver.refresh()
+        browser.one(screens[screen][1])
+        browser.emulate(width, browser.value("document.documentElement.scrollHeight"), scheme)
+        browser.driver.save_screenshot(Path(sys.argv[1]) / f"{screen}-{width}-{scheme}.png")

@@ -1,0 +1,61 @@
+"""The real application on a loopback port, over a fleet on a fake clock."""
+
+import asyncio
+import threading
+
+import uvicorn
+
+from idleness.signals import Opened, Released, Renewed, TurnEnded, TurnStarted
+from idleness_adapters.http.server import listen, url_of
+from tests.service.served import Served
+
+
+class Site:
+    def __init__(self, folder):
+        self.world, self._loop = Served(folder), asyncio.new_event_loop()
+        self._listener = listen("127.0.0.1", 0)
+        self.url, self.token = url_of(self._listener), self.world.admin
+        self._server = uvicorn.Server(uvicorn.Config(self.world.app, lifespan="off", log_config=None))
+        self._thread = threading.Thread(target=self._loop.run_until_complete, args=[self._serve()])
+
+    def __enter__(self):
+        self._thread.start()
+        return self
+
+    def __exit__(self, *_):
+        self._server.should_exit = True
+        self._thread.join()
+        self._loop.close()
+
+    def run(self, coroutine):
+        return asyncio.run_coroutine_threadsafe(coroutine, self._loop).result()
+
+    async def _serve(self):
+        async with self.world:
+            await self.world.start()
+            await self._server.serve([self._listener])
+
+
+async def a_morning(world, id="w", **registration):
+    """Two turns, a sleep, a wake, a refused sleep, and a build that is still running."""
+
+    async def then(minutes, *signals):
+        for _ in range(minutes):
+            await world.clock.advance("1m")
+            await world.observe(Renewed(), id=id)
+        await world.observe(*signals, id=id)
+
+    await world.add(id, **registration)
+    await then(1, TurnStarted())
+    await then(1, Opened("test", "acp_tool_call"))
+    await then(3, Released("test"), Opened("review", "acp_subagent"))
+    await then(1, TurnEnded())
+    await then(4, Released("review"))
+    await world.clock.advance("30m")
+    await world.controller.request_wake(id)
+    await then(1, TurnStarted())
+    await then(4, Opened("build", "acp_tool_call"))
+    await then(1, TurnEnded())
+    await then(4)
+    await world.controller.sleep(id)
+    await then(3)
