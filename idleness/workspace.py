@@ -118,6 +118,8 @@ class Workspace(Value):
     """When its waits next need looking at."""
     keepalive_at: Instant | None = None
 
+    awake_since: Instant | None = None
+    """What `state_since` was before the last sleep began, and is again if that stops nothing."""
     sleeps: int = 0
     slept_for: Duration = 0
     """Not counting the present sleep."""
@@ -199,6 +201,10 @@ class Workspace(Value):
         if state is not self.state:
             slept = max(0, now - self.state_since) if self.state is State.ASLEEP else 0
             moved = replace(self, state=state, state_since=now, slept_for=self.slept_for + slept)
+        if step is Step.PREPARE:
+            moved = replace(moved, awake_since=self.state_since)
+        if step in (Step.ABORT, Step.NOT_STOPPED):
+            moved = replace(moved, state_since=self.awake_since or now)
         if step in (Step.WOKEN, Step.STARTED_OUTSIDE):
             moved = replace(moved.disturbed(now), wake_failures=0, wake_after=None)
         if step is Step.STOPPED:

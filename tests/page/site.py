@@ -15,7 +15,11 @@ class Site:
         self.world, self._loop = Served(folder), asyncio.new_event_loop()
         self._listener = listen("127.0.0.1", 0)
         self.url, self.token = url_of(self._listener), self.world.admin
-        self._server = uvicorn.Server(uvicorn.Config(self.world.app, lifespan="off", log_config=None))
+        # A wake's request waits on the fake clock, and so for ever.
+        config = uvicorn.Config(
+            self.world.app, lifespan="off", log_config=None, timeout_graceful_shutdown=0.1
+        )
+        self._server = uvicorn.Server(config)
         self._thread = threading.Thread(target=self._loop.run_until_complete, args=[self._serve()])
 
     def __enter__(self):
@@ -34,6 +38,7 @@ class Site:
         async with self.world:
             await self.world.start()
             await self._server.serve([self._listener])
+            self.world.tasks += self._server.server_state.tasks
 
 
 async def a_morning(world, id="w", **registration):

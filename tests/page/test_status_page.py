@@ -62,6 +62,7 @@ def test_a_workspace_has_its_verdict_its_timeline_and_its_receipts(site, browser
     site.run(a_morning(site.world))
     browser.sign_in(f"{site.url}/#id=w", site.token)
     browser.shows("#verdict", "Not idle: work is in flight.")
+    browser.shows("#title", "awake for 13m")  # The refused sleep does not count.
     browser.shows("#verdict li", "for 8m; ends when it finishes, or lapses in 22m")
 
     assert browser.texts(".row .name") == ["turns", "a tool call", "a subagent", "gates", "asleep"]

@@ -83,7 +83,8 @@ class Timeline {
     const step = STEPS.find((each) => (this.until - this.since) / each <= room) ?? (this.until - this.since) / room;
     const ticks = [];
     let at = this.origin + Math.ceil((this.since - this.origin) / step) * step;
-    for (; at < this.until; at += step) {
+    const last = this.until - (0.55 * (this.until - this.since)) / room; // A later label would be cut off.
+    for (; at < last; at += step) {
       if (at >= this.origin) ticks.push(this.place(el("div", { class: "tick" }, this.label(at, step)), at));
     }
     return ticks;
