@@ -1,0 +1,55 @@
+"""Runs the benchmarks, and prints the rows of docs/performance.md."""
+
+import os
+import tempfile
+from pathlib import Path
+
+import anyio
+import click
+
+from idleness_adapters.stores import open_store
+from tests.bench import proxy, scale
+from tests.bench.fleets import populate
+from tests.bench.reports import reports
+from tests.stores.postgres import MISSING, PostgresServer, programs
+
+PARTS = ("proxy", "sqlite", "postgres")
+
+
+@click.command()
+@click.argument("parts", nargs=-1, type=click.Choice(PARTS))
+def main(parts):
+    """Measure each of these beside its baseline; with none named, all. It needs a quiet machine."""
+    for name in [name for name in os.environ if name.startswith("IDLENESS_")]:
+        del os.environ[name]
+    parts = parts or PARTS
+    click.echo("| What | Measured | Baseline | Result | Target | |\n" + "| --- " * 6 + "|")
+    with tempfile.TemporaryDirectory(prefix="idleness-bench-") as name:
+        folder = Path(name)
+        os.environ["XDG_STATE_HOME"] = name
+        if "proxy" in parts:
+            for measure in proxy.round_trip, proxy.stream, proxy.wake, proxy.memory:
+                measure(folder)
+        if "sqlite" in parts:
+            service("SQLite", str(folder / "large.db"), str(folder / "small.db"))
+        if "postgres" in parts:
+            if not programs():
+                raise click.ClickException(MISSING)
+            with PostgresServer() as server:
+                service("PostgreSQL", server.new_database(), server.new_database())
+
+
+def service(kind, large, small):
+    async def fill():
+        for db, size in (large, scale.LARGE), (small, scale.SMALL):
+            click.echo(f"Writing {size:,} workspaces to {kind} ...", err=True)
+            async with open_store(db) as store:
+                await populate(store, size)
+
+    anyio.run(fill)
+    anyio.run(scale.costs, kind, large, small)
+    anyio.run(scale.lateness, kind, large)
+    reports(kind, large, scale.LARGE)
+
+
+main(prog_name="tasks/bench")

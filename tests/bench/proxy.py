@@ -1,0 +1,114 @@
+"""The proxy, beside a bare relay and beside the agent alone."""
+
+import itertools
+import json
+import os
+import statistics
+import subprocess
+import sys
+import time
+from contextlib import ExitStack, contextmanager
+from functools import partial
+from pathlib import Path
+
+import psutil
+
+from tests.bench.rows import in_turns, show, timed
+
+HERE = Path(__file__).parent
+IDLENESS = [sys.executable, "-m", "idleness_adapters"]
+AGENT = [sys.executable, HERE / "agent.py"]
+RELAY = [sys.executable, HERE / "relay.py", *AGENT]
+
+
+class Client:
+    """It only counts lines, so that it takes little of the machine."""
+
+    def __init__(self, process):
+        self.process, self._ids = process, itertools.count()
+
+    def call(self, method, frames=0, **params):
+        request = {"jsonrpc": "2.0", "id": next(self._ids), "method": method, "params": params}
+        os.write(self.process.stdin.fileno(), json.dumps(request).encode() + b"\n")
+        left, tail = frames + 1, b""
+        while left > 0:
+            data = os.read(self.process.stdout.fileno(), 2**18)
+            assert data, "it has exited"
+            left, tail = left - data.count(b"\n"), (tail + data[-200:])[-200:]
+        assert (left, b'"result"' in tail) == (0, True), tail
+
+    def prompt(self, frames):
+        self.call("session/prompt", frames, sessionId="s", prompt=[{"type": "text", "text": str(frames)}])
+
+
+@contextmanager
+def talking_to(command, opening="session/new", **params):
+    with subprocess.Popen(command, stdin=-1, stdout=-1, stderr=subprocess.DEVNULL) as process:
+        client = Client(process)
+        client.call("initialize", protocolVersion=1, clientCapabilities={})
+        client.call(opening, cwd="/", mcpServers=[], **params)
+        yield client
+
+
+def proxy(folder):
+    return [*IDLENESS, "run", "--db", folder / "proxy.db", "--workspace", "w", "--", *AGENT]
+
+
+def round_trip(folder):
+    def median(client):
+        return 1e6 * statistics.median(timed(partial(client.prompt, 1)) for _ in range(500))
+
+    with talking_to(proxy(folder)) as one, talking_to(RELAY) as other:
+        ours, relay = in_turns(15, partial(median, one), partial(median, other))
+    ratio = ours / relay
+    show("Round trip of a prompt", f"{ours:.0f} µs", f"{relay:.0f} µs", f"{ratio:.2f}x", "≤ 2x", ratio <= 2)
+
+
+def stream(folder):
+    def rate(client):
+        return 100_000 / timed(partial(client.prompt, 100_000))
+
+    with talking_to(proxy(folder)) as one, talking_to(RELAY) as other:
+        ours, relay = in_turns(9, partial(rate, one), partial(rate, other))
+    ratio = ours / relay
+    show("Streamed frames a second", f"{ours:,.0f}", f"{relay:,.0f}", f"{ratio:.2f}x", "≥ 1x", ratio >= 1)
+
+
+def wake(folder):
+    """Each is timed to the answer of the first prompt."""
+
+    def woken():
+        subprocess.run(
+            [*IDLENESS, "sleep", "w", "--db", folder / "proxy.db"], check=True, capture_output=True
+        )
+        return 1e3 * timed(partial(client.prompt, 1))
+
+    def spawned():
+        def answer():
+            agent = agents.enter_context(talking_to(AGENT, "session/resume", sessionId="s"))
+            agent.prompt(1)
+
+        with ExitStack() as agents:
+            return 1e3 * timed(answer)
+
+    with talking_to(proxy(folder)) as client:
+        client.prompt(1)
+        ours, alone = in_turns(15, woken, spawned)
+    met = ours <= 1.1 * alone + 50
+    show("Wake", f"{ours:.0f} ms", f"{alone:.0f} ms", f"{ours - alone:+.0f} ms", "≤ 1.1x + 50 ms", met)
+
+
+def memory(folder):
+    def after(frames):
+        for _ in range(10):
+            client.prompt(frames // 10)
+            time.sleep(0.3)  # So that the proxy has opened its store, and written to it.
+        return psutil.Process(client.process.pid).memory_info().rss / 2**20
+
+    with talking_to(proxy(folder)) as client:
+        start, first, second = after(10), after(1_000_000), after(1_000_000)
+    growth = f"{first - start:+.1f} MiB; {second - first:+.1f} in the next million"
+    met = second <= 45 and second - first < 0.5
+    show(
+        "Memory after a million frames", f"{first:.1f} MiB", f"{start:.1f} MiB", growth, "flat; ≤ 45 MiB", met
+    )
