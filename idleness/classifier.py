@@ -1,12 +1,13 @@
 """The one function that decides whether a session is idle."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 from idleness.durations import Instant, latest
 from idleness.leases import Bound, Lease
 from idleness.policy import Policy
 from idleness.session import Session
+from idleness.values import replace
 from idleness.verdict import Blocker, Reason, Verdict
 
 _RANK = {reason: rank for rank, reason in enumerate(Reason)}

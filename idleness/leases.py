@@ -17,7 +17,7 @@ class Bound(StrEnum):
     EXPIRY = "expiry"
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True)
 class Lease(Value):
     """A claim that one unit of work will return to the agent."""
 
@@ -71,7 +71,7 @@ class Lease(Value):
         return Lapse(self.source, self.opened_at, self.ends_at(policy), self.bound(policy))
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True)
 class Lapse(Value):
     """A lease that ran out. The sleep after it may have ended running work."""
 

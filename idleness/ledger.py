@@ -5,7 +5,6 @@ that is known to have finished never opens again, and the state stays bounded.
 """
 
 from collections.abc import Mapping
-from dataclasses import replace
 from typing import Any, assert_never
 
 from idleness.classifier import work_clock
@@ -27,6 +26,7 @@ from idleness.signals import (
     TurnEnded,
     TurnStarted,
 )
+from idleness.values import replace
 
 MAX_LEASES = 256
 """Live work beyond this many leases shares one more, under the key `OVERFLOW`."""

@@ -2,7 +2,6 @@
 
 from collections import defaultdict
 from collections.abc import Sequence
-from dataclasses import replace
 from typing import Any
 
 from anyio.lowlevel import checkpoint
@@ -11,6 +10,7 @@ from idleness.durations import Instant
 from idleness.errors import Conflict
 from idleness.ports import Store
 from idleness.records import Lane, Query, R, Record, Tally
+from idleness.values import replace
 from idleness.workspace import Workspace
 
 

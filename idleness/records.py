@@ -12,7 +12,7 @@ from idleness.waits import Wait
 from idleness.workspace import Workspace
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True)
 class Snapshot(Value):
     """A snapshot that a runtime holds. It is recorded before it is taken, so that none is forgotten."""
 
@@ -31,7 +31,7 @@ class Snapshot(Value):
     version: int = 0
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True)
 class Switch(Value):
     """A setting that every replica of an owner must see."""
 

@@ -6,7 +6,6 @@ cannot pin a workspace.
 """
 
 from collections.abc import Mapping
-from dataclasses import replace
 from typing import Annotated, Literal, Self
 
 from pydantic import BaseModel, ConfigDict, Field, model_validator
@@ -17,7 +16,7 @@ from idleness.ledger import MAX_LEASES, enter, fold, with_leases, worked
 from idleness.policy import Policy
 from idleness.session import Activity, Heard, Session
 from idleness.signals import AgentEnded, Opened, Progressed, Released, Renewed
-from idleness.values import CAMEL_CASE, digest
+from idleness.values import CAMEL_CASE, digest, replace
 
 Count = Annotated[int, Field(ge=0, le=2**53)]
 Source = Annotated[str, Field(pattern=r"^[A-Za-z0-9_.:/-]{1,64}$")]

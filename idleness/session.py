@@ -18,7 +18,7 @@ class Activity(StrEnum):
     ERROR = "error"
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True)
 class Past(Value):
     """A turn or lease that has ended, kept for the timeline. No rule reads it."""
 
@@ -27,7 +27,7 @@ class Past(Value):
     until: Instant
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True)
 class Heard(Value):
     """How far a session's reporter has got. Its own times only order its reports."""
 
@@ -42,7 +42,7 @@ class Heard(Value):
     retired: tuple[int, ...] = ()
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True)
 class Session(Value):
     """One conversation's turn, work clock and leases."""
 

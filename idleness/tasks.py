@@ -34,7 +34,7 @@ class TaskStatus(StrEnum):
         return not self.terminal and self is not TaskStatus.DRAFT
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True)
 class Task(Value):
     """While a task is active, it keeps its parent's workspace awake."""
 

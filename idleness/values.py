@@ -3,12 +3,15 @@
 from collections.abc import Callable
 from functools import cache
 from hashlib import blake2b
-from typing import Any, Self
+from typing import TYPE_CHECKING, Any, Self
 
 from pydantic import ConfigDict, TypeAdapter
 from pydantic.alias_generators import to_camel
 
-CAMEL_CASE = ConfigDict(alias_generator=to_camel, validate_by_name=True, serialize_by_alias=True)
+CAMEL_CASE = ConfigDict(
+    alias_generator=to_camel, validate_by_name=True, serialize_by_alias=True, defer_build=True
+)
+"""Building each model on its first use keeps the proxy, which uses few, small."""
 
 
 _adapter: Callable[[type], TypeAdapter[Any]] = cache(TypeAdapter)
@@ -17,7 +20,6 @@ _adapter: Callable[[type], TypeAdapter[Any]] = cache(TypeAdapter)
 class Value:
     """A frozen dataclass that reads and writes itself as camelCase JSON."""
 
-    __slots__ = ()
     __pydantic_config__ = CAMEL_CASE
 
     @classmethod
@@ -32,6 +34,17 @@ class Value:
     def to_dict(self) -> dict[str, Any]:
         plain: dict[str, Any] = _adapter(type(self)).dump_python(self, mode="json")
         return plain
+
+
+if TYPE_CHECKING:
+    from dataclasses import replace as replace
+else:
+
+    def replace(value, /, **changes):
+        """`dataclasses.replace` for a `Value`, without the pass over its fields that slowed every fold."""
+        copy = object.__new__(type(value))
+        copy.__dict__.update(value.__dict__, **changes)
+        return copy
 
 
 def digest(*parts: object) -> str:

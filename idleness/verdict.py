@@ -31,7 +31,7 @@ class Reason(StrEnum):
         return self not in (Reason.CHILD_WORK_UNKNOWN, Reason.TURN_UNKNOWN)
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True)
 class Blocker(Value):
     """One thing that holds a session awake."""
 
@@ -51,7 +51,7 @@ class Blocker(Value):
     count: int = 1
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True)
 class Verdict(Value):
     """Whether to sleep, why, and when to ask again. Sleep only if `idle`."""
 

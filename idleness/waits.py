@@ -1,13 +1,13 @@
 """Durable waits on child tasks, and which children and waits keep a parent awake."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from enum import StrEnum
 
 from idleness.durations import DAY, Instant
 from idleness.policy import Policy
 from idleness.tasks import Task, TaskStatus
-from idleness.values import Value
+from idleness.values import Value, replace
 from idleness.verdict import Blocker, Reason
 
 DEFAULT_DEADLINE = DAY
@@ -24,7 +24,7 @@ class Outcome(StrEnum):
     CANCELLED = "cancelled"
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True)
 class Wait(Value):
     """A parent's wish to be told when children end. Once resolved, it is a wake-up to deliver."""
 

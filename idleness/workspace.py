@@ -1,7 +1,7 @@
 """The workspace record: what sleeps, and all that is needed to decide about it."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from enum import StrEnum
 
 from idleness.classifier import Evidence, classify_session_idleness, combine, lease_blockers, work_clock
@@ -12,7 +12,7 @@ from idleness.session import Heard, Session
 from idleness.signals import AgentEnded
 from idleness.sleep.runs import Kind
 from idleness.sleep.states import State, Step, after
-from idleness.values import Value
+from idleness.values import Value, replace
 from idleness.verdict import Blocker, Reason, Verdict
 
 
@@ -24,7 +24,7 @@ class Attention(StrEnum):
     BLOCKED = "blocked"
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True)
 class Claim(Value):
     """One run's sole right to act on the workspace."""
 
@@ -32,7 +32,7 @@ class Claim(Value):
     expires_at: Instant
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True)
 class Queued(Value):
     """A run that somebody asked for, and that the owner has yet to admit."""
 
@@ -41,7 +41,7 @@ class Queued(Value):
     since: Instant
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True)
 class Deferral(Value):
     """What a sweep learnt that the record alone does not show. New evidence voids it."""
 
@@ -49,7 +49,7 @@ class Deferral(Value):
     until: Instant
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True)
 class Observed(Value):
     """The sleeps that observe mode would have made."""
 
@@ -75,7 +75,7 @@ class TaskEvidence:
     ended_at: Instant | None
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True)
 class Workspace(Value):
     """An agent process, a container or a VM. It sleeps when all its sessions are idle."""
 

@@ -26,7 +26,7 @@ class InUse(Refused):
     """Another process is the file's writer."""
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True)
 class Rotated(Value):
     moved: int = 0
     bytes: int = 0

@@ -15,7 +15,7 @@ from idleness.waits import Condition, Outcome, Wait
 from idleness.workspace import Attention, Observed, Workspace
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True)
 class SessionView(Value):
     id: str
     task_id: str | None
@@ -23,7 +23,7 @@ class SessionView(Value):
     work_at: Instant | None
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True)
 class HoldView(Value):
     key: str
     since: Instant
@@ -32,7 +32,7 @@ class HoldView(Value):
     timed: bool
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True)
 class Holds(Value):
     """A workspace's live holds. Its own token may read this much."""
 
@@ -52,7 +52,7 @@ class Holds(Value):
         return cls(holds, workspace.state, policy.renew_every, now)
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True)
 class TaskView(Value):
     id: str
     status: TaskStatus
@@ -66,7 +66,7 @@ class TaskView(Value):
         return cls(task.id, task.status, task.parent_id, task.workspace_id, task.created_at, task.ended_at)
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True)
 class WaitView(Value):
     id: str
     session_id: str
@@ -83,7 +83,7 @@ class WaitView(Value):
         return cls(wait.id, *terms, wait.outcome, wait.ended)
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True)
 class WorkspaceView(Value):
     id: str
     name: str | None

@@ -1,7 +1,5 @@
 """What an operator can do to a workspace by hand."""
 
-from dataclasses import replace
-
 from idleness.errors import Refused
 from idleness.records import Query, Snapshot, Switch
 from idleness.retention import Retention
@@ -11,6 +9,7 @@ from idleness.sleep.claims import CLAIM_LASTS, dequeued, release_snapshot, settl
 from idleness.sleep.gates import is_paused, pause_switch
 from idleness.sleep.runs import Action, Category, Kind, Run, Trigger
 from idleness.sleep.states import Step
+from idleness.values import replace
 from idleness.workspace import Workspace
 
 

@@ -2,7 +2,6 @@
 
 import logging
 from collections.abc import Awaitable, Callable
-from dataclasses import replace
 from typing import Any, TypeVar, cast
 from weakref import WeakValueDictionary
 
@@ -16,6 +15,7 @@ from idleness.records import R, Record
 from idleness.sleep.runs import Kind, Run, Trigger
 from idleness.sleep.schedule import scheduled
 from idleness.sleep.watch import Watch
+from idleness.values import replace
 from idleness.workspace import Workspace
 
 T = TypeVar("T")

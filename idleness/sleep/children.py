@@ -1,14 +1,13 @@
 """Recording tasks and waits. Each change commits together with its effect on the parent's workspace."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import replace
 
 from idleness.durations import Instant, earliest
 from idleness.errors import Invalid, NotFound, Refused
 from idleness.sleep.books import Books, Transaction, log
 from idleness.sleep.evidence import Reader, open_waits
 from idleness.tasks import Task, TaskStatus
-from idleness.values import digest
+from idleness.values import digest, replace
 from idleness.waits import DEFAULT_DEADLINE, Condition, Wait
 from idleness.workspace import Workspace
 

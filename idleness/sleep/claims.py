@@ -2,7 +2,6 @@
 
 from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import asynccontextmanager, suppress
-from dataclasses import replace
 from typing import TypeVar
 
 import anyio
@@ -16,6 +15,7 @@ from idleness.sleep.books import Books, Transaction, log
 from idleness.sleep.runs import Category, Kind, Refusal, Run, Trigger
 from idleness.sleep.schedule import sleep_failed
 from idleness.sleep.states import State, Step
+from idleness.values import replace
 from idleness.workspace import Claim, Workspace
 
 T = TypeVar("T")

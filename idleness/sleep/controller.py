@@ -28,7 +28,7 @@ from idleness.verdict import Verdict
 from idleness.workspace import Workspace
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True)
 class Summary(Value):
     """The whole fleet in numbers. Workspaces whose owner has ended count only in `ended` and `slept_for`."""
 

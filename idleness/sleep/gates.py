@@ -6,7 +6,6 @@ been recorded since the first gate, so there is no gap between the check and the
 
 from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import asynccontextmanager
-from dataclasses import replace
 
 from idleness.durations import SECOND
 from idleness.errors import Busy, ClaimLost, Refused
@@ -18,6 +17,7 @@ from idleness.sleep.evidence import Reader
 from idleness.sleep.runs import Action, Category, Refusal, Run, SleepRefused, Status, Trigger
 from idleness.sleep.schedule import retry_at, sleep_failed
 from idleness.sleep.states import State, Step
+from idleness.values import replace
 from idleness.verdict import Verdict
 from idleness.workspace import Deferral, Workspace
 

@@ -23,7 +23,7 @@ BATCH = 100
 Discard: TypeAlias = Callable[[Call], Awaitable[None]]
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True)
 class Pruned(Value):
     """What was pruned of one kind."""
 

@@ -1,7 +1,7 @@
 """Workspaces, their sessions and their holds: how evidence gets into the store."""
 
 from collections.abc import Callable, Iterable, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 from idleness.durations import Duration, Instant, format_duration
 from idleness.errors import Invalid, NotFound, Refused
@@ -16,6 +16,7 @@ from idleness.sleep.books import Books, Transaction
 from idleness.sleep.children import bind, cancel_waits, unbind
 from idleness.sleep.states import State, Step
 from idleness.tasks import Task
+from idleness.values import replace
 from idleness.workspace import Workspace
 
 DEFAULT_RUNTIME = "default"

@@ -5,13 +5,13 @@ These hold only our own words, numbers and times. What a runtime said goes to th
 
 import itertools
 import secrets
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from enum import StrEnum
 
 from idleness.durations import Instant
 from idleness.errors import Degraded, Fenced, Refused, RuntimeFailure, StoreError
 from idleness.leases import Lapse
-from idleness.values import Value
+from idleness.values import Value, replace
 from idleness.verdict import Verdict
 
 _KEPT = 16
@@ -115,7 +115,7 @@ class SleepRefused(Refused):
         self.verdict = verdict
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True)
 class Receipt(Value):
     """One atomic action, and what it rested on."""
 
@@ -130,7 +130,7 @@ class Receipt(Value):
     category: Category | None = None
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True)
 class Failure(Value):
     category: Category
     phase: Phase
@@ -138,7 +138,7 @@ class Failure(Value):
     checkpoint: Action | None
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True)
 class Deferred(Value):
     """A workspace that a sweep looked at and left awake."""
 
@@ -148,7 +148,7 @@ class Deferred(Value):
     retry_at: Instant | None
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True)
 class Run(Value):
     """One attempt. It is history, never authority: whoever comes next rereads the workspace."""
 

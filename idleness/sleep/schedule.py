@@ -1,11 +1,10 @@
 """When to look at a workspace next. The sweep reads these times from an index, and never scans."""
 
-from dataclasses import replace
-
 from idleness.durations import MINUTE, SECOND, Duration, Instant, earliest, latest
 from idleness.policy import Policy
 from idleness.sleep.runs import Kind
 from idleness.sleep.states import State
+from idleness.values import replace
 from idleness.verdict import Reason, Verdict
 from idleness.workspace import Attention, Workspace
 

@@ -5,7 +5,6 @@ must not wait behind them: wakes, wake-ups, takeovers, keepalives and requests.
 """
 
 from collections.abc import Awaitable, Callable, Mapping
-from dataclasses import replace
 from functools import partial
 
 import anyio
@@ -27,6 +26,7 @@ from idleness.sleep.sleeping import admit_sleep, admit_takeover, sleep
 from idleness.sleep.states import State
 from idleness.sleep.sweep import QUEUE, Sweep
 from idleness.sleep.waking import deliver, wake
+from idleness.values import replace
 from idleness.workspace import Workspace
 
 _DUE: tuple[Due, ...] = ("tend_at", "sleep_at")

@@ -1,7 +1,5 @@
 """Our own sleep routine: the gates, with a runtime's snapshot, verify and stop between them."""
 
-from dataclasses import replace
-
 from idleness.durations import MINUTE, SECOND
 from idleness.errors import Busy, ClaimLost, Degraded, Fenced, RuntimeFailure
 from idleness.ports import Runtime, Saved
@@ -13,6 +11,7 @@ from idleness.sleep.gates import Gates, gated
 from idleness.sleep.runs import Kind, Refusal, Run, SleepRefused, Trigger
 from idleness.sleep.schedule import backoff
 from idleness.sleep.states import State, Step
+from idleness.values import replace
 from idleness.workspace import Queued, Workspace
 
 STOP_ATTEMPTS = 4

@@ -2,7 +2,6 @@
 
 from collections.abc import Callable
 from contextlib import suppress
-from dataclasses import replace
 
 import anyio
 from anyio.abc import ObjectSendStream
@@ -16,6 +15,7 @@ from idleness.sleep.evidence import Reader
 from idleness.sleep.limits import Limits, Throttle
 from idleness.sleep.runs import Action, Category, Deferred, Kind, Phase, Run, Trigger
 from idleness.sleep.schedule import retry_at
+from idleness.values import replace
 from idleness.verdict import Verdict
 from idleness.workspace import Deferral, Workspace
 

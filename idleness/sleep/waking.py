@@ -1,7 +1,6 @@
 """Waking a workspace, and telling it that its waits have resolved."""
 
 from collections.abc import Awaitable, Callable
-from dataclasses import replace
 from functools import partial
 
 from idleness.errors import ClaimLost, Refused, StillAsleep
@@ -12,6 +11,7 @@ from idleness.sleep.evidence import open_waits
 from idleness.sleep.runs import Action, Category, Kind, Run, Status, Trigger
 from idleness.sleep.schedule import needs_wake, wake_failed
 from idleness.sleep.states import State, Step
+from idleness.values import replace
 from idleness.waits import Wait
 from idleness.workspace import Queued, Workspace
 

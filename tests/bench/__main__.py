@@ -47,9 +47,9 @@ def service(kind, large, small):
                 await populate(store, size)
 
     anyio.run(fill)
+    reports(kind, large, scale.LARGE)
     anyio.run(scale.costs, kind, large, small)
     anyio.run(scale.lateness, kind, large)
-    reports(kind, large, scale.LARGE)
 
 
 main(prog_name="tasks/bench")

@@ -16,7 +16,7 @@ RESULTS = {
 }
 
 
-def update(kind, **fields):
+def update(kind, /, **fields):
     params = {"sessionId": "s", "update": {"sessionUpdate": kind, **fields}}
     frame = {"jsonrpc": "2.0", "method": "session/update", "params": params}
     return json.dumps(frame, separators=(",", ":")).encode() + b"\n"

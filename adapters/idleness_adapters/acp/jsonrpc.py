@@ -4,6 +4,8 @@ import json
 import re
 from typing import Any, Literal, TypeAlias
 
+from pydantic_core import from_json
+
 Json: TypeAlias = dict[str, Any]
 Sender: TypeAlias = Literal["client", "agent"]
 Id: TypeAlias = str | int | float | None
@@ -22,6 +24,14 @@ _decode = json.JSONDecoder(strict=False).decode
 
 def parse(frame: bytes) -> Any:
     """The frame's value, or None if it is not JSON. It is only looked at: the bytes are what is forwarded."""
+    try:
+        return from_json(frame, cache_strings=False)
+    except ValueError:
+        return _parse_as_javascript_would(frame)
+
+
+def _parse_as_javascript_would(frame: bytes) -> Any:
+    """It is slower. But the peer will accept half a surrogate pair, so the frame's work must still count."""
     try:
         return _decode(frame.decode(errors="surrogateescape"))
     except RecursionError:

@@ -9,7 +9,7 @@ from idleness.durations import Instant, latest
 from idleness.signals import AgentEnded, Opened, Renewed, Signal, TurnStarted
 from idleness_adapters.acp.jsonrpc import Sender
 from idleness_adapters.acp.observer import AGENT, Observer
-from idleness_adapters.acp.track import OUTPUT, OWN_TURN
+from idleness_adapters.acp.track import OWN_TURN
 
 _NEW = Session(Activity.IDLE)
 
@@ -21,23 +21,12 @@ class Ledgers:
         self.changes = 0
         """Grows whenever `sessions` changes."""
         self.work = 0
-        """Grows with work alone."""
+        """Grows with work alone, even within one millisecond."""
         self._turn_starts: dict[str, list[Instant]] = {}
-        self._talking: dict[str, Instant] = {}
 
     def feed(self, sender: Sender, message: Any, now: Instant) -> None:
         for name, signal in self.observer.feed(sender, message, now):
-            if signal is OUTPUT:
-                # A stream gives many chunks in a millisecond, and one is as good as all.
-                if self._talking.get(name) == now:
-                    continue
-                self._talking[name] = now
             self._apply(name, signal, now)
-
-    def mark(self) -> int:
-        """The count of work so far. Any later work changes it, even within the same millisecond."""
-        self._talking.clear()
-        return self.work
 
     def renew(self, now: Instant) -> None:
         for name in list(self.sessions):
@@ -65,10 +54,8 @@ class Ledgers:
             self.sessions[name] = after
             self.changes += 1
             self.work += after.version != before.version
-        if kind is AgentEnded:
-            self._talking.clear()
-            if not self.observer.follows(name):
-                self._forget(name)
+        if kind is AgentEnded and not self.observer.follows(name):
+            self._forget(name)
 
     def _forget(self, name: str) -> None:
         """The idle interval still counts from a closed session's last work."""

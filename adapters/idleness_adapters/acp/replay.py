@@ -15,7 +15,7 @@ from idleness_adapters.acp.observer import AGENT, CLIENT_REQUEST
 from idleness_adapters.acp.traces import Line
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True)
 class Sleep(Value):
     """It lasts until the next work. The final one has no `until`."""
 
@@ -27,7 +27,7 @@ class Sleep(Value):
     lapsed: tuple[Lapse, ...]
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True)
 class Work(Value):
     """A turn or a lease, once it has ended."""
 
@@ -39,7 +39,7 @@ class Work(Value):
     lapsed: Bound | None = None
 
 
-@dataclass(slots=True)
+@dataclass
 class Totals(Value):
     """Time asleep is counted up to the last line, or the final sleep if that is later."""
 
@@ -111,7 +111,7 @@ class Replay:
             now = max(now, at)
             self.began_at = now if self.began_at is None else self.began_at
             self._run_until(now)
-            work, changes, asked = ledgers.mark(), ledgers.changes, self._prompted_at()
+            work, changes, asked = ledgers.work, ledgers.changes, self._prompted_at()
             ledgers.feed(sender, message, now)
             if ledgers.work != work:
                 prompted = sender == "client" or self._prompted_at() != asked

@@ -13,8 +13,6 @@ OWN_TURN = "acp_turn"
 SUBAGENT = "acp_subagent"
 MALFORMED = "acp_malformed"
 
-OUTPUT = Output()
-
 
 @dataclass(slots=True)
 class Feed:
@@ -135,7 +133,7 @@ class Track:
         """The agent said or did something, which is progress for the turn that it is in."""
         if not self.turn_open and (within := self.within):
             self.emit(Progressed(within))
-        self.emit(OUTPUT)
+        self.emit(Output())
 
     def _set_own_turn(self, running: bool, end_visible: bool = True) -> None:
         if running and not self._own_turn and not self.replaying:

@@ -5,7 +5,7 @@ from importlib.metadata import version
 from fastapi import FastAPI
 
 from idleness_adapters.fleet import LocalFleet
-from idleness_adapters.http.callbacks import activity_route, callback_routes
+from idleness_adapters.http.callbacks import add_activity_route, callback_routes
 from idleness_adapters.http.door import Door
 from idleness_adapters.http.errors import DOCUMENTED, answer_errors
 from idleness_adapters.http.monitoring import monitoring_routes
@@ -33,9 +33,10 @@ def create_app(fleet: LocalFleet, token: str, *, service: bool = True) -> FastAP
     tokens = Tokens(token)
     app.add_middleware(Door, tokens)
     answer_errors(app)
-    # Routes are tried in order, so the busiest comes first.
     if service:
-        app.include_router(activity_route(fleet))
+        # Routes are tried in order, so the busiest goes first, and within no router.
+        add_activity_route(app.router, fleet)
+        app.router.routes.insert(0, app.router.routes.pop())
         app.include_router(callback_routes(fleet))
         app.include_router(platform_routes(fleet, tokens))
     app.include_router(steering_routes(fleet))

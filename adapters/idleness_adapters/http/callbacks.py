@@ -1,8 +1,11 @@
 """The routes that a workspace may call with its own token."""
 
-from typing import Annotated
+from collections.abc import Callable, Coroutine
+from typing import Annotated, Any
 
 from fastapi import APIRouter, Body, Depends, Request, Response
+from fastapi.routing import APIRoute
+from pydantic import TypeAdapter, ValidationError
 
 from idleness import Report
 from idleness_adapters.client import RENEW_EVERY
@@ -13,15 +16,28 @@ from idleness_adapters.http.shapes import HoldRequest, Joining, PathId, WaitRequ
 from idleness_adapters.views import Holds, WaitView
 
 
-def activity_route(fleet: LocalFleet) -> APIRouter:
-    """The hot path. It has no dependencies, and checks the token in the read that the report needs anyway."""
-    router, workspaces = APIRouter(tags=["callbacks"]), fleet.controller.workspaces
+class _ReportRoute(APIRoute):
+    """Reads a valid report directly, which is much cheaper. FastAPI says what is wrong with any other."""
 
-    @router.post(
-        "/v1/workspaces/{id}/sessions/{session}/activity",
-        status_code=204,
-        openapi_extra={"security": [{bearer.scheme_name: []}]},
-    )
+    def get_route_handler(self) -> Callable[[Request], Coroutine[Any, Any, Response]]:
+        general, ids = super().get_route_handler(), TypeAdapter(dict[str, PathId])
+
+        async def handle(request: Request) -> Response:
+            try:
+                path = ids.validate_python(request.path_params)
+                report = Report.model_validate_json(await request.body())
+            except ValidationError:
+                return await general(request)
+            response: Response = await self.endpoint(**path, report=report, request=request)
+            return response
+
+        return handle
+
+
+def add_activity_route(router: APIRouter, fleet: LocalFleet) -> None:
+    """The hot path. It has no dependencies, and checks the token in the read that the report needs anyway."""
+    workspaces = fleet.controller.workspaces
+
     async def report_activity(id: PathId, session: PathId, report: Report, request: Request) -> Response:
         """204 means that it is durable. 409 means that it is durable too, but that its work came too late."""
         accepted = await workspaces.report(id, session, report, check=request.auth.check)
@@ -31,7 +47,15 @@ def activity_route(fleet: LocalFleet) -> APIRouter:
             return Problem("too_late", message, state=accepted.state).answer(409, headers)
         return Response(status_code=204, headers=headers)
 
-    return router
+    router.add_api_route(
+        "/v1/workspaces/{id}/sessions/{session}/activity",
+        report_activity,
+        methods=["POST"],
+        status_code=204,
+        tags=["callbacks"],
+        openapi_extra={"security": [{bearer.scheme_name: []}]},
+        route_class_override=_ReportRoute,
+    )
 
 
 def callback_routes(fleet: LocalFleet) -> APIRouter:

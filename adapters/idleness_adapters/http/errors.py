@@ -23,7 +23,7 @@ class TooLarge(IdlenessError):
     """The body is past its limit."""
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True)
 class Problem(Value):
     """`error` is for programs, and `message` for people. The rest is there where it applies."""
 

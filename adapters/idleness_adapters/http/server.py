@@ -1,6 +1,7 @@
 """Listening, and stopping on a signal without dropping what is in flight."""
 
 import asyncio
+import gc
 import os
 import signal
 import socket
@@ -48,6 +49,9 @@ async def serve_until_signal(
     app: ASGIApp, listener: socket.socket, *beside: Callable[[], Coroutine[object, object, None]]
 ) -> None:
     """Serve until SIGTERM or SIGINT. The tasks `beside` it are cancelled once the requests have finished."""
+    # Requests that wait for a group commit would survive many young collections, and so set off full ones.
+    gc.freeze()
+    gc.set_threshold(50_000)
     server = _Server(
         uvicorn.Config(
             app,

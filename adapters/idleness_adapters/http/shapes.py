@@ -90,45 +90,45 @@ class GcRequest(_Body):
     dry_run: bool = False
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True)
 class Registered(WorkspaceView):
     token: str | None
     """None if the admin token has changed since it was issued. It still works."""
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True)
 class StillWaking(WorkspaceView):
     run: Run
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True)
 class Token(Value):
     token: str
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True)
 class Page(Value):
     workspaces: list[WorkspaceView]
     next: str | None
     """Pass it as `after`, until it is None."""
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True)
 class Runs(Value):
     runs: list[Run]
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True)
 class Waits(Value):
     waits: list[WaitView]
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True)
 class Deleted(Value):
     archived_runs: int
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True)
 class Collected(Value):
     dry_run: bool
     pruned: dict[str, Pruned]

@@ -15,7 +15,7 @@ from idleness_adapters import words
 TURNS, GATES_ROW, ASLEEP = "turns", "gates", "asleep"
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True)
 class Span(Value):
     row: str
     kind: Literal["turn", "lease", "lapsed", "passed", "refused", "sleep", "unprompted"]

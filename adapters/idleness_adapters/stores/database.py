@@ -41,5 +41,9 @@ class Database(Protocol):
     async def fetch(self, sql: str, arguments: Row = ()) -> Sequence[Row]:
         """Read, outside any transaction."""
 
+    async def scan(self, sql: str) -> Sequence[Row]:
+        """The same for a statement that reads a whole table. Other reads do not wait for it."""
+        return await self.fetch(sql)
+
     def transaction(self) -> AbstractAsyncContextManager[Statements]:
         """Commits durably when the block ends, and rolls back if it raises."""

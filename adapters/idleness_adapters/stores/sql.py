@@ -127,7 +127,7 @@ class SqlStore(Store):
         return [row[0] for row in rows]
 
     async def tally(self) -> list[Tally]:
-        rows = await (await self._open()).fetch(
+        rows = await (await self._open()).scan(
             "SELECT state, reason, attention, ended_at IS NOT NULL,"
             " COUNT(*), SUM(slept_for), SUM(state_since) FROM workspaces GROUP BY 1, 2, 3, 4"
         )
@@ -215,21 +215,22 @@ class SqlStore(Store):
 
 def _columns(record: Record) -> Row:
     """Refuses here what the database would, so that one bad record cannot fail a whole batch."""
-    kind = type(record).__name__.lower()
-    indexed = [getattr(record, name) for name in INDEXED[type(record)]]
-    for name, value in zip(("id", *INDEXED[type(record)]), (record.id, *indexed), strict=True):
-        if not _storable(value):
+    kind, values = type(record).__name__.lower(), []
+    for name in "id", *INDEXED[type(record)]:
+        value = getattr(record, name)
+        if value is not None and not _storable(value):
             raise Invalid(kind, f"its {name} is too large, or holds a NUL or text that is not Unicode")
+        values.append(str(value) if isinstance(value, str) else value)
     try:
-        return [record.to_json(), *(str(value) if isinstance(value, str) else value for value in indexed)]
+        return [record.to_json(), *values[1:]]
     except ValueError:
         raise Invalid(kind, "it holds text that is not Unicode") from None
 
 
-def _storable(value: str | int | None) -> bool:
+def _storable(value: str | int) -> bool:
     if isinstance(value, str):
         return not _UNSTORABLE.search(value) and len(value.encode()) <= _LONGEST_KEY
-    return value is None or value.bit_length() < 64
+    return value.bit_length() < 64
 
 
 def _record(kind: type[R], row: Row, position: tuple[str | int, str] | None = None) -> R:

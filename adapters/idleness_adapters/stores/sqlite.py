@@ -92,6 +92,15 @@ class Sqlite(Database):
     async def fetch(self, sql: str, arguments: Row = ()) -> Sequence[Row]:
         return await self._reader.fetch(sql, arguments)
 
+    async def scan(self, sql: str) -> Sequence[Row]:
+        connection = _Connection(Path(self.name))
+        try:
+            await connection.open()
+            return await connection.fetch(sql)
+        finally:
+            with anyio.CancelScope(shield=True):
+                await connection.close()
+
     @asynccontextmanager
     async def transaction(self) -> AsyncIterator[Statements]:
         async with self._writing:

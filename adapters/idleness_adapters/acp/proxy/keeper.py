@@ -124,7 +124,7 @@ class LocalKeeper(Keeper):
                 await self._retire()
 
     async def flush(self, call: Call) -> None:
-        self._work_at_last_gate = self._ledgers.mark()
+        self._work_at_last_gate = self._ledgers.work
         await self._mirror()
 
     async def snapshot(self, call: Call) -> Saved:

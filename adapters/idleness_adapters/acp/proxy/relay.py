@@ -30,10 +30,13 @@ class Relay:
         self.conversation, self.requests = Conversation(), Requests()
         self.overhear: Callable[[Json], None] | None = None
         """Set while a session is being reopened, and given each update that is kept from the client."""
+        self.streaming: Memory | None = None
+        """Whose turn the last message was a chunk of. Within one read, one chunk is as good as all."""
         self._last_opened: Json = {}
 
     def observe(self, sender: Sender, message: Json, now: Instant) -> None:
         """The observer sees sessions as the client does, and none of the proxy's own traffic."""
+        self.streaming = None
         self.ledgers.feed(sender, message, now)
         if self.recorder:
             self.recorder.add(sender, message, now)
@@ -130,11 +133,8 @@ class Relay:
 
     def _update(self, message: Json, now: Instant) -> Json | None:
         params = part(message, "params")
-        update, session = (
-            part(params, "update"),
-            self.conversation.sessions.get(text(params, "sessionId") or ""),
-        )
-        kind = update.get("sessionUpdate")
+        update, id = part(params, "update"), text(params, "sessionId") or ""
+        kind, session = update.get("sessionUpdate"), self.conversation.sessions.get(id)
         if session is None:
             if self._of_a_stranger(params):
                 return self._hide(update)
@@ -143,6 +143,11 @@ class Relay:
                 return self._hide(update)
         elif kind == "agent_message_chunk":
             session.last_words = update
+            if session is not self.streaming:
+                self.observe("agent", message, now)
+                ledger = self.ledgers.sessions.get(id)
+                self.streaming = session if ledger and ledger.turn_open else None
+            return message
         elif kind in UPDATES:
             if session.stage is Stage.RESTORING:
                 return None

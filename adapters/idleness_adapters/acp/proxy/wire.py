@@ -62,7 +62,7 @@ class FromAgent(Listener):
         """False while a successor starts up: the client has seen one banner, and needs no other."""
 
     def frames(self, frames: list[bytes]) -> None:
-        self._now, passing = self._clock.now(), []
+        self._now, self._relay.streaming, passing = self._clock.now(), None, []
         for frame in frames:
             message = parse(frame)
             if (message is not None or self.greeted) and (
