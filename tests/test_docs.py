@@ -1,8 +1,10 @@
 """The docs' examples run, their tables match the code, and their links lead somewhere."""
 
+import json
 import re
-from pathlib import Path
+import shlex
 
+import click
 import pytest
 
 from idleness import Limits, Phase, Policy, Question, Reason, Retention
@@ -11,21 +13,13 @@ from idleness.question import ChildCounts, LeaseLimits, ReportedState
 from idleness.sleep.runs import Category
 from idleness.sleep.states import TRANSITIONS
 from idleness.workspace import Attention
+from idleness_adapters.cli import main
 from idleness_adapters.cli.settings import load
+from tests.manual import BLOCK, PAGES, ROOT, blocks
 
-ROOT = Path(__file__).parents[1]
-PAGES = {
-    path.relative_to(ROOT).as_posix(): path.read_text(encoding="utf-8")
-    for path in [ROOT / "README.md", *sorted(ROOT.glob("docs/**/*.md"))]
-}
 DECIDING, EMBEDDING, OPERATIONS = (
     PAGES[f"docs/{name}.md"] for name in ("deciding", "embedding", "operations")
 )
-BLOCK = re.compile(r"^```(\w*)\n(.*?)^```$", re.M | re.S)
-
-
-def blocks(page, language):
-    return [code for each, code in BLOCK.findall(page) if each == language]
 
 
 def table(page, heading):
@@ -48,6 +42,25 @@ def test_an_example_prints_what_the_page_says(code, output, tmp_path, monkeypatc
     monkeypatch.chdir(tmp_path)
     exec(code, {"__name__": "__main__"})
     assert capsys.readouterr().out == output
+
+
+def commands():
+    """The arguments of every `idleness` command that the docs give."""
+    for page in PAGES.values():
+        for line in "".join(blocks(page, "sh")).splitlines():
+            for given in re.findall(r"(?:^|')idleness ([^'>&#]*)", line):
+                yield shlex.split(given)
+    (zed,) = blocks(PAGES["docs/proxy.md"], "json")
+    yield from (server["args"] for server in json.loads(zed)["agent_servers"].values())
+
+
+@pytest.mark.parametrize("arguments", list(commands()), ids=" ".join)
+def test_a_command_exists_with_its_flags(arguments):
+    command = main.get_command(click.Context(main), arguments[0])
+    _, unexpected, _ = command.make_parser(
+        command.context_class(command, **command.context_settings)
+    ).parse_args(arguments[1:])
+    assert unexpected == []
 
 
 def test_the_configuration_example_loads(tmp_path):

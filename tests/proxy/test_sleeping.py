@@ -2,15 +2,16 @@
 
 import asyncio
 import json
+import os
 import subprocess
 import sys
-import tarfile
 from pathlib import Path
 
 import psutil
 import pytest
 
 from idleness import Phase
+from tests.manual import PAGES, blocks
 from tests.proxy.peers import alive, until
 from tests.proxy.rig import HERE, IDLENESS
 
@@ -250,8 +251,11 @@ async def test_the_snapshot_reads_back_and_holds_no_secret(rig):
     await rig.sleep()
 
     snapshot = Path((await rig.view()).snapshot)
-    with tarfile.open(snapshot / "files.tar.gz") as archive:
-        assert archive.extractfile(str(project.resolve() / "notes.txt")[1:]).read() == b"unsaved work"
+    restore = blocks(PAGES["docs/proxy.md"], "sh")[-1]
+    subprocess.run(["sh", "-ec", restore], cwd=snapshot, env={**os.environ, "HOME": rig.folder}, check=True)
+    assert (
+        rig.folder / "restored" / project.resolve().relative_to("/") / "notes.txt"
+    ).read_text() == "unsaved work"
     [session] = json.loads((snapshot / "sessions.json").read_text())["sessions"]
     assert (session["sessionId"], session["cwd"], session["choices"]["mode"]) == (
         "s1",

@@ -3,7 +3,6 @@
 import asyncio
 import time
 import traceback
-from pathlib import Path
 
 import pytest
 
@@ -14,6 +13,7 @@ from idleness.signals import Opened
 from idleness_adapters.stores import SqlStore, open_store
 from idleness_adapters.stores.postgres import Postgres
 from tests.core.world import T, World
+from tests.manual import PAGES
 
 
 def set_this_machines_clock(monkeypatch, hours):
@@ -104,7 +104,7 @@ async def test_commits_are_durable_and_locks_work_whatever_the_databases_default
 
 
 async def test_the_manuals_remedy_after_a_restore_raises_every_fencing_token(postgres_db):
-    manual = (Path(__file__).parents[2] / "docs" / "postgresql.md").read_text()
+    manual = PAGES["docs/postgresql.md"]
     async with open_store(postgres_db) as store, World(store) as world:
         await world.add("restored")
         for statement in manual.partition("```sql")[2].partition("```")[0].strip().splitlines():

@@ -12,7 +12,7 @@ from idleness_adapters.client import RENEW_EVERY
 from idleness_adapters.fleet import LocalFleet
 from idleness_adapters.http.door import bearer
 from idleness_adapters.http.errors import Problem
-from idleness_adapters.http.shapes import HoldRequest, Joining, PathId, WaitRequest, Waits
+from idleness_adapters.http.shapes import HoldRequest, Joining, PathId, ReportRequest, WaitRequest, Waits
 from idleness_adapters.views import Holds, WaitView
 
 
@@ -38,7 +38,9 @@ def add_activity_route(router: APIRouter, fleet: LocalFleet) -> None:
     """The hot path. It has no dependencies, and checks the token in the read that the report needs anyway."""
     workspaces = fleet.controller.workspaces
 
-    async def report_activity(id: PathId, session: PathId, report: Report, request: Request) -> Response:
+    async def report_activity(
+        id: PathId, session: PathId, report: ReportRequest, request: Request
+    ) -> Response:
         """204 means that it is durable. 409 means that it is durable too, but that its work came too late."""
         accepted = await workspaces.report(id, session, report, check=request.auth.check)
         headers = {RENEW_EVERY: str(accepted.renew_every)}

@@ -4,10 +4,11 @@ from typing import Annotated
 
 from fastapi import APIRouter, Body, Depends
 
-from idleness import Question, Run, State, Verdict
+from idleness import Run, State, Verdict
 from idleness_adapters.fleet import LocalFleet
 from idleness_adapters.http.door import admin_only
 from idleness_adapters.http.shapes import (
+    ClassifyRequest,
     Collected,
     GcRequest,
     NewWorkspaceId,
@@ -91,7 +92,7 @@ def platform_routes(fleet: LocalFleet, tokens: Tokens) -> APIRouter:
         return Collected(body.dry_run, await fleet.gc(retention, dry_run=body.dry_run))
 
     @router.post("/classify")
-    async def classify(question: Question) -> Verdict:
+    async def classify(question: ClassifyRequest) -> Verdict:
         """Classify evidence that you keep yourself, under the service's policy. Nothing is stored."""
         return question.verdict(controller.policy)
 

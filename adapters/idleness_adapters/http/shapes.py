@@ -6,7 +6,7 @@ from urllib.parse import unquote
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, StringConstraints
 
-from idleness import Policy, Retention, Run, TaskStatus
+from idleness import Policy, Question, Report, Retention, Run, TaskStatus
 from idleness.policy import PositiveSpan
 from idleness.reports import Count
 from idleness.sleep.pruning import Pruned
@@ -35,8 +35,20 @@ NewWorkspaceId = Annotated[
 """Runtimes will use it as a file's name and as an argument, so it is safe as both."""
 
 
+_EAGER = ConfigDict(defer_build=False)
+"""A body that is built on its first use has pydantic write a warning into the log."""
+
+
 class _Body(BaseModel):
-    model_config = CAMEL_CASE | ConfigDict(extra="forbid")
+    model_config = CAMEL_CASE | _EAGER | ConfigDict(extra="forbid")
+
+
+class ReportRequest(Report):
+    model_config = _EAGER
+
+
+class ClassifyRequest(Question):
+    model_config = _EAGER
 
 
 class Joining(_Body):
