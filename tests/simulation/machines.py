@@ -37,14 +37,19 @@ class Machine:
         """The keys of the waits that were accepted, and of those that it has been told of."""
         self.accepted = 0
         """The tick of the last accepted work."""
-        self._fence, self._images, self._stopped_with = 0, {}, None
+        self._fence, self._images, self._stopped_with, self._preparing = 0, {}, None, None
 
     @property
     def owed(self):
         return ["a wake"] * bool(self.wanted) + sorted(self.waits - self.told)
 
     def after_commit(self):
-        if self.wanted and self.running and self._cluster.state_of(self.id) is State.AWAKE:
+        record = self._cluster.store.peek(self.id)
+        state = record and record.state
+        before, self._preparing = self._preparing, record.fence if state is State.PREPARING else None
+        # One commit can abandon a dead owner's sleep and begin a newly requested one. It is awake in between.
+        between_sleeps = None not in (before, self._preparing) and before != self._preparing
+        if self.running and (state is State.AWAKE or between_sleeps):
             self.wanted.clear()
 
     def start(self):

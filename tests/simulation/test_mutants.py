@@ -4,7 +4,7 @@ from dataclasses import replace
 
 import pytest
 
-from idleness import Gates, Lease
+from idleness import Gates, Lease, Workspace
 from idleness.leases import Bound
 from idleness.sleep import claims, scheduler
 from idleness.sleep.runs import Action
@@ -69,6 +69,11 @@ def test_without_renewal_of_claims_two_owners_act_at_once(monkeypatch, caught):
 
     monkeypatch.setattr(claims.Holder, "_renew", never)
     assert caught(Promise.ONE_OWNER)
+
+
+def test_a_forgotten_request_for_a_wake_is_caught(monkeypatch, caught):
+    monkeypatch.setattr(Workspace, "wanted", lambda workspace, now: workspace)
+    assert caught(Promise.WAKE_UP_IS_DELIVERED)
 
 
 def test_without_delivery_a_wake_up_is_missed(monkeypatch, caught):
