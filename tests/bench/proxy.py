@@ -108,7 +108,7 @@ def memory(folder):
     with talking_to(proxy(folder)) as client:
         start, first, second = after(10), after(1_000_000), after(1_000_000)
     growth = f"{first - start:+.1f} MiB; {second - first:+.1f} in the next million"
-    met = second <= 45 and second - first < 0.5
+    met = max(first, second) <= 45 and second - first < 0.5
     show(
         "Memory after a million frames", f"{first:.1f} MiB", f"{start:.1f} MiB", growth, "flat; ≤ 45 MiB", met
     )

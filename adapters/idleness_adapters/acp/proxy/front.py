@@ -11,7 +11,7 @@ from idleness_adapters.acp.jsonrpc import INTERNAL_ERROR, Json, encode, error, i
 from idleness_adapters.acp.observer import LOGINS, OPENS
 from idleness_adapters.acp.proxy.agent import AgentFailure, Declined
 from idleness_adapters.acp.proxy.conversation import LOGOUTS, Memory, Stage
-from idleness_adapters.acp.proxy.pipes import BACKLOG, Inlet, Listener, Outlet
+from idleness_adapters.acp.proxy.pipes import Inlet, Listener, Outlet
 from idleness_adapters.acp.proxy.relay import Relay
 from idleness_adapters.acp.proxy.requests import CANCEL
 from idleness_adapters.acp.proxy.supervisor import Launch, Supervisor
@@ -20,6 +20,8 @@ from idleness_adapters.acp.proxy.wire import members, refusal, rewritten
 log = logging.getLogger("idleness")
 
 PROMPT = "session/prompt"
+_MAX_QUEUED = 2**20
+"""With more bytes than this waiting for a wake, we stop reading from the client."""
 _CANCELS = (CANCEL, "session/cancel", "tool_call/cancel", "terminal/cancel")
 
 
@@ -82,7 +84,7 @@ class Front(Listener):
     def changed(self) -> None:
         """Apply back-pressure: read from a side only while the other keeps up."""
         agent = self.supervisor.agent
-        self.inlet.flow(self._queued_bytes <= BACKLOG and not (agent and agent.outlet.full))
+        self.inlet.flow(self._queued_bytes <= _MAX_QUEUED and not (agent and agent.outlet.full))
         if agent:
             agent.inlet.flow(not self.outlet.full)
         if self.outlet.broken:

@@ -13,10 +13,11 @@ from typing import Protocol
 from idleness_adapters.acp.jsonrpc import Json, envelope
 
 MAX_FRAME = 64 * 2**20
-BACKLOG = 2**20
+_BACKLOG = 2**18
 """With more bytes than this waiting for one side, we stop reading from the other."""
 
 _READ = 2**16
+_LARGEST_PIPE = 2**20
 _END = 1024
 
 
@@ -45,7 +46,7 @@ class Inlet:
 
     def catch_up(self) -> None:
         """Take what has already been written, even if paused. A writer that never stops cannot hold us."""
-        for _ in range(BACKLOG // _READ):
+        for _ in range(_LARGEST_PIPE // _READ):
             if self.closed or not select.select([self._fd], [], [], 0)[0]:
                 return
             self._read()
@@ -115,7 +116,7 @@ class Outlet:
 
     @property
     def full(self) -> bool:
-        return len(self.waiting) > BACKLOG
+        return len(self.waiting) > _BACKLOG
 
     def send(self, frames: Sequence[bytes]) -> None:
         if self.broken or not frames:
