@@ -11,7 +11,6 @@ Sender: TypeAlias = Literal["client", "agent"]
 Id: TypeAlias = str | int | float | None
 
 INVALID_REQUEST = -32600
-METHOD_NOT_FOUND = -32601
 INVALID_PARAMS = -32602
 INTERNAL_ERROR = -32603
 AUTH_REQUIRED = -32000

@@ -4,7 +4,7 @@ from collections.abc import Callable
 from typing import Any
 
 from idleness.signals import Opened, Output, Progressed, Released
-from idleness_adapters.acp.dialects import Call, Dialect
+from idleness_adapters.acp.dialects import Dialect, ToolCall
 from idleness_adapters.acp.jsonrpc import Json, part, text
 from idleness_adapters.acp.shapes import Shape, opaque, word
 from idleness_adapters.acp.track import SUBAGENT, Track, bounded
@@ -43,7 +43,7 @@ class Updates:
     ) -> None:
         """`adopt` gives the reader of a session, which it makes a track's subagent unless it is a root."""
         self.track, self.dialects, self._adopt = track, dialects, adopt
-        self._calls: dict[str, Call] = {}
+        self._calls: dict[str, ToolCall] = {}
         self._prompts = 0
         self._promised = False
         """v2: a prompt was sent whose turn has not been seen to start."""
@@ -91,7 +91,7 @@ class Updates:
                 return None
             if status and not track.turn_open and status not in _ENDED:
                 self._unprompted(update)
-            call = self._calls[id] = Call(id, track.key(TOOL_CALL, id), track.within)
+            call = self._calls[id] = ToolCall(id, track.key(TOOL_CALL, id), track.within)
             bounded(self._calls)
             track.emit(Opened(call.key, TOOL_CALL, within=call.within))
             if status and call.within:
@@ -109,7 +109,7 @@ class Updates:
             if call.within:
                 track.emit(Progressed(call.within))
 
-    def _printed(self, call: Call) -> None:
+    def _printed(self, call: ToolCall) -> None:
         self.track.emit(Output(call.key))
         # A turn that is only guessed must not be kept alive by a server that it left logging.
         if call.within and (self.track.marks_turns or self.track.root is not self.track):

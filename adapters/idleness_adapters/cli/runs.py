@@ -20,7 +20,14 @@ _MOST = 1000
 @click.option(
     "--sweeps", is_flag=True, help=f"Add the sweeps that found WORKSPACE due, of the last {_MOST} runs."
 )
-@click.option("--limit", type=click.IntRange(1, _MOST), default=20, show_default=True, metavar="N")
+@click.option(
+    "--limit",
+    type=click.IntRange(1, _MOST),
+    default=20,
+    show_default=True,
+    metavar="N",
+    help="The most to list.",
+)
 @json_option
 @on_fleet
 async def runs(

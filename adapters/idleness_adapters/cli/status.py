@@ -15,7 +15,14 @@ from idleness_adapters.views import WorkspaceView
 @with_settings()
 @click.option("--state", type=click.Choice([*map(str, State)]), help="Only workspaces in this state.")
 @click.option("--flagged", is_flag=True, help="Only workspaces that need attention.")
-@click.option("--limit", type=click.IntRange(1, 1000), default=200, show_default=True, metavar="N")
+@click.option(
+    "--limit",
+    type=click.IntRange(1, 1000),
+    default=200,
+    show_default=True,
+    metavar="N",
+    help="The most to list.",
+)
 @click.option("--all", "show_ended", is_flag=True, help="Also list workspaces whose proxy has ended.")
 @json_option
 @on_fleet

@@ -16,7 +16,7 @@ from idleness_adapters.acp.track import Track
 
 
 @dataclass(slots=True)
-class Call:
+class ToolCall:
     """A tool call that has not ended."""
 
     id: str
@@ -48,7 +48,7 @@ class Dialect:
         """Whether a client that opened its session with `params` would have got this notification."""
         return True
 
-    def call(self, call: Call, update: Json, status: str | None) -> None:
+    def call(self, call: ToolCall, update: Json, status: str | None) -> None:
         """A tool call was announced or updated."""
 
     def unprompted(self, update: Json) -> None:

@@ -6,7 +6,7 @@ starts can be seen, and each holds to the ceiling.
 
 from typing import Any, ClassVar
 
-from idleness_adapters.acp.dialects import Call, Dialect
+from idleness_adapters.acp.dialects import Dialect, ToolCall
 from idleness_adapters.acp.dialects.claude_timers import TIMER_TOOLS, Timers
 from idleness_adapters.acp.jsonrpc import Json, part, text
 from idleness_adapters.acp.shapes import Shape, one_of, opaque, present, scalar, word
@@ -97,7 +97,7 @@ class Claude(Dialect):
                 track.end(TASK, task)
                 track.end(GUESS, task)
 
-    def call(self, call: Call, update: Json, status: str | None) -> None:
+    def call(self, call: ToolCall, update: Json, status: str | None) -> None:
         claude = part(update, "_meta", "claudeCode")
         self.named = self.named or bool(claude)
         if not self.named:

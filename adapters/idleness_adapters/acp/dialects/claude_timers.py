@@ -4,7 +4,7 @@ import re
 from typing import Any, ClassVar
 
 from idleness.durations import DAY, MINUTE, SECOND
-from idleness_adapters.acp.dialects import Call
+from idleness_adapters.acp.dialects import ToolCall
 from idleness_adapters.acp.jsonrpc import Json, number, part, text
 from idleness_adapters.acp.shapes import OTHER, Shape, opaque, scalar
 from idleness_adapters.acp.track import Track
@@ -38,7 +38,7 @@ class Timers:
         created = _CREATED.match(value) if isinstance(value, str) else None
         return f"Scheduled a task {opaque(created[1])}" if created else OTHER
 
-    def call(self, tool: str, call: Call, update: Json, status: str | None) -> None:
+    def call(self, tool: str, call: ToolCall, update: Json, status: str | None) -> None:
         for given in part(update, "rawInput"), part(update, "_meta", "claudeCode", "toolResponse"):
             call.notes.update((name, given[name]) for name in (*self.INPUT, *self.RESPONSE) if name in given)
         if status != "completed":
@@ -54,7 +54,7 @@ class Timers:
         else:
             self._schedule_wakeup(call)
 
-    def _schedule_wakeup(self, call: Call) -> None:
+    def _schedule_wakeup(self, call: ToolCall) -> None:
         if call.notes.get("stop"):
             self._track.end(TIMER, self._wakeup or "", settle=False)
             return

@@ -3,7 +3,7 @@
 from typing import ClassVar
 
 from idleness.signals import Released
-from idleness_adapters.acp.dialects import Call, Dialect
+from idleness_adapters.acp.dialects import Dialect, ToolCall
 from idleness_adapters.acp.jsonrpc import Json, part, text
 from idleness_adapters.acp.shapes import Shape, opaque, word
 from idleness_adapters.acp.track import Track
@@ -24,7 +24,7 @@ class Codex(Dialect):
         super().__init__(track, named)
         self._waits: set[str] = set()
 
-    def call(self, call: Call, update: Json, status: str | None) -> None:
+    def call(self, call: ToolCall, update: Json, status: str | None) -> None:
         arguments = part(update, "rawInput")
         if "senderThreadId" in arguments and self.track.turn_open:
             self._waits.add(call.key)

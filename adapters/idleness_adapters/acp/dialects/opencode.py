@@ -2,7 +2,7 @@
 
 from typing import ClassVar
 
-from idleness_adapters.acp.dialects import Call, Dialect
+from idleness_adapters.acp.dialects import Dialect, ToolCall
 from idleness_adapters.acp.jsonrpc import Json, part
 from idleness_adapters.acp.shapes import Shape, scalar
 
@@ -13,7 +13,7 @@ class OpenCode(Dialect):
     name = "opencode"
     reads: ClassVar[dict[str, Shape]] = {"update": {"rawOutput": {"metadata": {"background": scalar}}}}
 
-    def call(self, call: Call, update: Json, status: str | None) -> None:
+    def call(self, call: ToolCall, update: Json, status: str | None) -> None:
         if status == "completed" and part(update, "rawOutput", "metadata").get("background"):
             self.track.open(SUBAGENT, call.id, end_visible=False)
 
