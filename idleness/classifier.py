@@ -4,10 +4,9 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 from idleness.durations import Instant, latest
-from idleness.leases import Bound, Lease
+from idleness.leases import Bound
 from idleness.policy import Policy
 from idleness.session import Session
-from idleness.values import replace
 from idleness.verdict import Blocker, Reason, Verdict
 
 _RANK = {reason: rank for rank, reason in enumerate(Reason)}
@@ -77,7 +76,7 @@ def lease_blockers(
         if bound is not Bound.UNTIL:
             until = _after_grace(until, lease.opened_at, resumed_at, policy)
         if now < until:
-            limit = max(until, _renewed_for_ever(lease, policy).ends_at(policy))
+            limit = max(until, lease.limit(policy))
             yield Blocker(
                 Reason.LEASE_ACTIVE,
                 lease.source,
@@ -131,10 +130,6 @@ def _after_grace(ends_at: Instant, began_at: Instant, resumed_at: Instant | None
     if resumed_at is None or began_at >= resumed_at:
         return ends_at
     return max(ends_at, resumed_at + policy.lease)
-
-
-def _renewed_for_ever(lease: Lease, policy: Policy) -> Lease:
-    return replace(lease, renewed_at=lease.opened_at + policy.max_work)
 
 
 def _last_end(blockers: Sequence[Blocker], reason: Reason) -> Instant | None:

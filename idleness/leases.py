@@ -47,6 +47,10 @@ class Lease(Value):
     def ends_at(self, policy: Policy) -> Instant:
         return min(self.bounds(policy).values())
 
+    def limit(self, policy: Policy) -> Instant:
+        """When it ends if it is renewed for ever, but makes no progress."""
+        return min(at for bound, at in self.bounds(policy).items() if bound is not Bound.EXPIRY)
+
     def bound(self, policy: Policy) -> Bound:
         """The bound that comes first."""
         bounds = self.bounds(policy)

@@ -98,7 +98,7 @@ def as_one(sessions: Mapping[str, Session], work: int, policy: Policy) -> Sessio
         (digest(name, key), lease) for name, each in sessions.items() for key, lease in each.leases.items()
     ]
     # If there are too many, those that could last longest stand for the rest.
-    leases.sort(key=lambda item: -replace(item[1], renewed_at=2**53).ends_at(policy))
+    leases.sort(key=lambda item: -item[1].limit(policy))
     turns = [each for each in sessions.values() if each.turn_open]
     return Session(
         turns[0].activity if turns else Activity.IDLE,

@@ -165,6 +165,10 @@ class Workspace(Value):
         holds = (lease.lapse(now, policy) for lease in self.own.leases.values() if self.sessions)
         return replace(verdict, lapsed=(*verdict.lapsed, *filter(None, holds)))
 
+    def slept_by(self, now: Instant) -> Duration:
+        """Its time asleep, counting the present sleep."""
+        return self.slept_for + (max(0, now - self.state_since) if self.state is State.ASLEEP else 0)
+
     def with_session(self, name: str, session: Session, now: Instant) -> "Workspace":
         before = self.sessions.get(name) or Session()
         changed = replace(self, sessions={**self.sessions, name: session})
@@ -199,8 +203,7 @@ class Workspace(Value):
         state = after(self.state, step)
         moved = self
         if state is not self.state:
-            slept = max(0, now - self.state_since) if self.state is State.ASLEEP else 0
-            moved = replace(self, state=state, state_since=now, slept_for=self.slept_for + slept)
+            moved = replace(self, state=state, state_since=now, slept_for=self.slept_by(now))
         if step is Step.PREPARE:
             moved = replace(moved, awake_since=self.state_since)
         if step in (Step.ABORT, Step.NOT_STOPPED):

@@ -2,32 +2,32 @@
 
 import json
 from collections.abc import Iterator
-from contextlib import AbstractContextManager
-from typing import IO, Any
+from typing import Any
 
 import click
 
 from idleness import Invalid
 
 
-def open_lines(path: str) -> AbstractContextManager[IO[str]]:
-    """A file, or standard input for `-`. Bytes that are not UTF-8 matter only in a field that is read."""
-    return click.open_file(path, encoding="utf-8-sig", errors="surrogateescape")
+def read_lines(path: str, *, cut_off: bool = False) -> Iterator[tuple[str, Any]]:
+    """Each value in a file, or in standard input for `-`, with the name of its place.
 
-
-def read_lines(file: IO[str], name: str, *, cut_off: bool = False) -> Iterator[tuple[str, Any]]:
-    """Each value, with the name of its place. `cut_off` forgives a last line that was being written."""
-    for number, line in enumerate(file, 1):
-        if not line.strip():
-            continue
-        place = f"{name}, line {number}"
-        try:
-            value = json.loads(line.removeprefix("\ufeff"))  # Joined files have a mark in mid-stream.
-        except (ValueError, RecursionError) as error:
-            if cut_off and line.lstrip().startswith("{") and number > 1 and not file.read(4096).strip():
-                return
-            raise Invalid(place, _problem(line, error)) from None
-        yield place, value
+    `cut_off` forgives a last line that was being written. Bytes that are not UTF-8 matter only in a field
+    that is read.
+    """
+    name = "standard input" if path == "-" else path
+    with click.open_file(path, encoding="utf-8-sig", errors="surrogateescape") as file:
+        for number, line in enumerate(file, 1):
+            if not line.strip():
+                continue
+            place = f"{name}, line {number}"
+            try:
+                value = json.loads(line.removeprefix("\ufeff"))  # Joined files keep their marks.
+            except (ValueError, RecursionError) as error:
+                if cut_off and line.lstrip().startswith("{") and number > 1 and not file.read(4096).strip():
+                    return
+                raise Invalid(place, _problem(line, error)) from None
+            yield place, value
 
 
 def _problem(line: str, error: Exception) -> str:

@@ -114,7 +114,6 @@ class WorkspaceView(Value):
     @classmethod
     def of(cls, workspace: Workspace, verdict: Verdict, base: Policy, now: Instant) -> Self:
         policy, ended = base.overridden(workspace.policy), workspace.ended_at is not None
-        asleep = workspace.state is State.ASLEEP and not ended
         holder = workspace.claim or workspace.queued
         return cls(
             id=workspace.id,
@@ -137,7 +136,7 @@ class WorkspaceView(Value):
             holds=Holds.of(workspace, base, now).holds,
             snapshot=workspace.snapshot,
             sleeps=workspace.sleeps,
-            slept_for=workspace.slept_for + (now - workspace.state_since if asleep else 0),
+            slept_for=workspace.slept_for if ended else workspace.slept_by(now),
             observed=workspace.observed if policy.observe or workspace.observed.sleeps else None,
             now=now,
         )

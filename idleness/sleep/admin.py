@@ -65,8 +65,9 @@ class Admin:
                 workspace = await withdrawn(tx, await settled(tx, id, owner_is_dead=True))
                 stopped = workspace.step(Step.STOPPED_OUTSIDE, tx.now, self._books.policy_of(workspace))
                 # Most proxies end asleep, and no wake will come to add that last sleep up.
-                slept_for = stopped.slept_for + max(0, tx.now - stopped.state_since)
-                ended = replace(stopped, ended_at=tx.now, state_since=tx.now, slept_for=slept_for)
+                ended = replace(
+                    stopped, ended_at=tx.now, state_since=tx.now, slept_for=stopped.slept_by(tx.now)
+                )
                 tx.put(replace(ended, wake_owed=False, observed=ended.observed.ended(tx.now, prompted=True)))
 
         await self._books.change(id, decide)

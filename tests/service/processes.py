@@ -7,11 +7,12 @@ import signal
 import subprocess
 import sys
 import time
-from contextlib import suppress
 from pathlib import Path
 
 import httpx
-import psutil
+
+from idleness_adapters.processes import environment_without_ours
+from tests.proxy.peers import alive
 
 EXAMPLES = Path(__file__).parents[2] / "docs" / "examples"
 IDLENESS = [sys.executable, "-m", "idleness_adapters"]
@@ -26,19 +27,13 @@ def eventually(probe):
     return result
 
 
-def alive(pid):
-    with suppress(psutil.NoSuchProcess):
-        return psutil.Process(pid).status() != psutil.STATUS_ZOMBIE
-    return False
-
-
 class Service:
     def __init__(self, folder):
         self.folder, self.process, self.port = folder, None, 0
         for name in "box", "box.toml":
             shutil.copy(EXAMPLES / name, folder)
         path = f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"
-        self.env = {k: v for k, v in os.environ.items() if not k.startswith("IDLENESS_")} | {"PATH": path}
+        self.env = environment_without_ours() | {"PATH": path}
 
     def __enter__(self):
         return self

@@ -7,7 +7,8 @@ from pathlib import Path
 
 import pytest
 
-from tests.service.processes import Service, alive, eventually
+from tests.proxy.peers import alive
+from tests.service.processes import Service, eventually
 
 TENANT = str(Path(__file__).with_name("tenant.py"))
 

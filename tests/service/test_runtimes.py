@@ -23,7 +23,8 @@ from idleness_adapters.home import Home
 from idleness_adapters.runtimes.command import CommandRuntime, Commands
 from idleness_adapters.runtimes.fences import Fences
 from idleness_adapters.runtimes.webhook import Webhook, WebhookRuntime
-from tests.service.processes import Service, alive
+from tests.proxy.peers import alive
+from tests.service.processes import Service
 
 CALL = Call("w", "run-1", 5, "snap", {"app.io/zone": "$(touch pwned); 'a'"})
 WAIT = Wait("wait-1", "w", "s", "k", ("child",), Condition.ALL, 0, 9, Outcome.SATISFIED)

@@ -11,7 +11,7 @@ from idleness_adapters.acp.jsonrpc import Sender, encode, number, part
 from idleness_adapters.acp.observer import reads
 from idleness_adapters.acp.shapes import pruned
 from idleness_adapters.home import private
-from idleness_adapters.lines import open_lines, read_lines
+from idleness_adapters.lines import read_lines
 
 log = logging.getLogger("idleness")
 
@@ -20,17 +20,16 @@ _YEAR_9000 = 221_845_392_000_000
 
 
 def read_trace(path: str) -> Iterator[Line]:
-    with open_lines(path) as file:
-        for place, value in read_lines(file, "standard input" if path == "-" else path, cut_off=True):
-            line = part(value)
-            at, sender = number(line, "at"), line.get("from")
-            if at is None or at > _YEAR_9000 or isinstance(line["at"], bool):
-                raise Invalid(place, '"at" must be a time in epoch milliseconds')
-            if sender not in ("client", "agent"):
-                raise Invalid(place, '"from" must be "client" or "agent"')
-            if not isinstance(line.get("message"), dict | list):
-                raise Invalid(place, '"message" must be a JSON-RPC message')
-            yield at, sender, line["message"]
+    for place, value in read_lines(path, cut_off=True):
+        line = part(value)
+        at, sender = number(line, "at"), line.get("from")
+        if at is None or at > _YEAR_9000 or isinstance(line["at"], bool):
+            raise Invalid(place, '"at" must be a time in epoch milliseconds')
+        if sender not in ("client", "agent"):
+            raise Invalid(place, '"from" must be "client" or "agent"')
+        if not isinstance(line.get("message"), dict | list):
+            raise Invalid(place, '"message" must be a JSON-RPC message')
+        yield at, sender, line["message"]
 
 
 class Recorder:

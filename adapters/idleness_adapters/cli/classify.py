@@ -7,7 +7,7 @@ from pydantic import ValidationError
 
 from idleness import Invalid, Policy, Question
 from idleness_adapters.cli.settings import Settings, with_settings
-from idleness_adapters.lines import open_lines, read_lines
+from idleness_adapters.lines import read_lines
 from idleness_adapters.problems import first_problem
 
 
@@ -23,14 +23,13 @@ def classify(settings: Settings, file: str) -> None:
       echo '{"now": 1000000, "state": {"activity": "idle", "activityAt": 0},
              "childWork": {"outcome": "not_checked"}}' | tr -d '\\n' | idleness classify
     """
-    with open_lines(file) as lines:
-        for place, value in read_lines(lines, "standard input" if file == "-" else file):
-            if not isinstance(value, dict):
-                raise Invalid(place, "not a JSON object; give one object on each line, as `jq -c '.[]'` does")
-            try:
-                question = Question.model_validate(value)
-            except ValidationError as error:
-                given = error.errors()[0]["input"]
-                found = "" if isinstance(given, dict | list) else f" (found {json.dumps(given)[:60]})"
-                raise Invalid(place, ": ".join(first_problem(error)) + found) from None
-            click.echo(question.verdict(settings.policy).to_json())
+    for place, value in read_lines(file):
+        if not isinstance(value, dict):
+            raise Invalid(place, "not a JSON object; give one object on each line, as `jq -c '.[]'` does")
+        try:
+            question = Question.model_validate(value)
+        except ValidationError as error:
+            given = error.errors()[0]["input"]
+            found = "" if isinstance(given, dict | list) else f" (found {json.dumps(given)[:60]})"
+            raise Invalid(place, ": ".join(first_problem(error)) + found) from None
+        click.echo(question.verdict(settings.policy).to_json())

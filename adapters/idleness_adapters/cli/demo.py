@@ -2,7 +2,6 @@
 
 import itertools
 import json
-import os
 import subprocess
 import sys
 import tempfile
@@ -16,6 +15,7 @@ import psutil
 
 from idleness.sleep.runs import GATES
 from idleness_adapters.acp.jsonrpc import Json, encode, part, request
+from idleness_adapters.processes import environment_without_ours
 
 _IDLENESS = (sys.executable, "-m", "idleness_adapters")
 _BUILD = "until [ -e finished ]; do sleep 0.1; done\n"
@@ -54,7 +54,9 @@ class _Stage:
 
     def ask(self, *arguments: str) -> str:
         command = [*_IDLENESS, *arguments, "--db", str(self.folder / "idleness.db")]
-        return subprocess.run(command, env=_clean_environment(), stdout=subprocess.PIPE, text=True).stdout
+        return subprocess.run(
+            command, env=environment_without_ours(), stdout=subprocess.PIPE, text=True
+        ).stdout
 
     def show(self, *arguments: str) -> None:
         click.secho(f"   $ idleness {' '.join(arguments)}", dim=True)
@@ -87,7 +89,7 @@ def demo() -> None:
         agent = [sys.executable, "-m", "idleness_adapters.demo.agent", name]
         with subprocess.Popen(
             [*_IDLENESS, "run", *options, "--", *agent],
-            env=_clean_environment(),
+            env=environment_without_ours(),  # The user's own settings must not change the story.
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
         ) as proxy:
@@ -120,8 +122,3 @@ def _play(stage: _Stage) -> None:
 
 def _heading(text: str) -> None:
     click.secho(f"\n{text}", bold=True)
-
-
-def _clean_environment() -> dict[str, str]:
-    """The user's own settings must not change the story."""
-    return {name: value for name, value in os.environ.items() if not name.startswith("IDLENESS_")}

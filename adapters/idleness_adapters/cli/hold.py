@@ -14,6 +14,7 @@ from idleness.durations import Duration, format_duration
 from idleness_adapters.cli.common import json_option, local_time, on_fleet, plain, print_json, print_table
 from idleness_adapters.cli.settings import DurationType, Settings, with_settings
 from idleness_adapters.fleet import Fleet, LocalFleet
+from idleness_adapters.processes import as_a_shell_would
 
 
 @click.command(context_settings={"allow_interspersed_args": False})
@@ -109,7 +110,7 @@ async def _hold_command(
                     group.start_soon(_renew, fleet, workspace, key, view.renew_every)
                 code = await process.wait()
                 group.cancel_scope.cancel()
-        return code if code >= 0 else 128 - code
+        return as_a_shell_would(code)
     except OSError as error:
         click.echo(f"Error: cannot run {command[0]}: {error.strerror}", err=True)
         return 127

@@ -53,7 +53,7 @@ async def status(
     would = {
         "sleeps": sum(each.sleeps for each in observed),
         "unprompted": sum(each.unprompted for each in observed),
-        "sleptFor": sum(each.slept_for + views[0].now - (each.since or views[0].now) for each in observed),
+        "sleptFor": sum(each.ended(views[0].now, prompted=True).slept_for for each in observed),
     }
     if as_json:
         totals = summary.to_dict() | {"observed": would if observed else None}

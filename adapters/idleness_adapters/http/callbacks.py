@@ -7,7 +7,6 @@ from fastapi import APIRouter, Body, Depends, Request, Response
 from fastapi.routing import APIRoute
 from pydantic import TypeAdapter, ValidationError
 
-from idleness import Report
 from idleness_adapters.client import RENEW_EVERY
 from idleness_adapters.fleet import LocalFleet
 from idleness_adapters.http.door import bearer
@@ -25,7 +24,7 @@ class _ReportRoute(APIRoute):
         async def handle(request: Request) -> Response:
             try:
                 path = ids.validate_python(request.path_params)
-                report = Report.model_validate_json(await request.body())
+                report = ReportRequest.model_validate_json(await request.body())
             except ValidationError:
                 return await general(request)
             response: Response = await self.endpoint(**path, report=report, request=request)

@@ -66,9 +66,7 @@ def _lease(lease: Lease, policy: Policy, now: Instant) -> Span:
         lapse = lease.lapse(now, policy)
         return work_span(lease.source, lease.opened_at, lease.ends_at(policy), lapse.bound if lapse else None)
     # A bound that lies beyond the last one that can matter would only squeeze the picture.
-    bounds = lease.bounds(policy)
-    limit = min(at for bound, at in bounds.items() if bound is not Bound.EXPIRY)
-    shown = {bound: at for bound, at in bounds.items() if at <= limit}
+    shown = {bound: at for bound, at in lease.bounds(policy).items() if at <= lease.limit(policy)}
     return replace(work_span(lease.source, lease.opened_at, None), bounds=shown)
 
 

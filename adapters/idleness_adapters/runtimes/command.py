@@ -16,6 +16,7 @@ from anyio.abc import Process
 from pydantic import BaseModel, ConfigDict, Field
 
 from idleness import Busy, Call, Degraded, Fenced, Invalid, RuntimeFailure, Saved, Wait
+from idleness_adapters.processes import environment_without_ours
 from idleness_adapters.runtimes.fences import Fences
 from idleness_adapters.runtimes.steps import FENCED_STEPS, MAX_OUTPUT, OptionalStep, Step, SteppedRuntime
 from idleness_adapters.views import WaitView
@@ -104,7 +105,7 @@ class CommandRuntime(SteppedRuntime):
 
 def _environment(call: Call, wait: Wait | None) -> dict[str, str]:
     # The service's own variables stay behind: they hold the admin token, and a wake may start an agent.
-    env = {name: value for name, value in os.environ.items() if not name.startswith("IDLENESS_")}
+    env = environment_without_ours()
     ours = {
         **{f"LABEL_{re.sub('[^A-Z0-9]', '_', key.upper())}": value for key, value in call.labels.items()},
         "LABELS": json.dumps(dict(call.labels)),

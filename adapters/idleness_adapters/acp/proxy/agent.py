@@ -8,10 +8,11 @@ from collections.abc import Callable, Mapping, Sequence
 import anyio
 
 from idleness import SystemClock
+from idleness.effort import Usage
 from idleness_adapters.acp.jsonrpc import AUTH_REQUIRED, INTERNAL_ERROR, Json, encode, part, request, text
-from idleness_adapters.acp.proxy.effort import Usage, measure
 from idleness_adapters.acp.proxy.pipes import Inlet, Listener, Outlet
 from idleness_adapters.acp.proxy.tree import Tree
+from idleness_adapters.acp.proxy.usage import measure
 
 
 class AgentFailure(Exception):

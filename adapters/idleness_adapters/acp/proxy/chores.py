@@ -2,10 +2,10 @@
 
 import anyio.to_thread
 
+from idleness import effort
 from idleness.durations import SECOND
 from idleness_adapters.acp.jsonrpc import encode, notification
 from idleness_adapters.acp.observer import COMPUTED, QUESTIONS
-from idleness_adapters.acp.proxy import effort
 from idleness_adapters.acp.proxy.front import Front
 
 

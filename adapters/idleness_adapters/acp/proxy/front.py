@@ -60,7 +60,7 @@ class Front(Listener):
     def frames(self, frames: list[bytes]) -> None:
         for frame in frames:
             message = parse(frame)
-            asks = [each for each in members(message) if type(each.get("method")) is str]
+            asks = _asks(message)
             # An answer never waits: the agent may need it before it can finish waking.
             if asks and (self.queue or not all(map(self._can_pass, asks))):
                 self.queue.append((frame, message))
@@ -112,7 +112,7 @@ class Front(Listener):
             self._refuse(self._dequeue(), cause)
 
     async def _deliver(self, frame: bytes, message: Any) -> None:
-        asks = [each for each in members(message) if type(each.get("method")) is str]
+        asks = _asks(message)
         if type(message) is dict and self._settled_here(message):
             return
         await self._get_ready(asks)
@@ -203,3 +203,8 @@ class Front(Listener):
         frame, message = self.queue.popleft()
         self._queued_bytes -= len(frame)
         return message
+
+
+def _asks(message: Any) -> list[Json]:
+    """The requests and notifications in a frame."""
+    return [each for each in members(message) if type(each.get("method")) is str]

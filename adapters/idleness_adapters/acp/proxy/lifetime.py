@@ -8,6 +8,7 @@ import anyio
 from idleness_adapters.acp.proxy import chores
 from idleness_adapters.acp.proxy.front import Front
 from idleness_adapters.acp.proxy.tree import TO_NOTICE_EOF
+from idleness_adapters.processes import as_a_shell_would
 
 _TO_FINISH, _TO_READ = 3, 2
 """Seconds that a client which has closed our stdin gets for its open requests, and to read some more."""
@@ -34,7 +35,7 @@ async def serve(front: Front) -> int:
             exit_code, was_running = await supervisor.next_crash()
             if front.relay.conversation.greeting is None:
                 # It never spoke ACP, so there is nothing to wake. End as it did.
-                code = 1 if exit_code is None else _as_a_shell_would(exit_code)
+                code = 1 if exit_code is None else as_a_shell_would(exit_code)
                 return conversing.cancel_scope.cancel()
             if was_running:
                 front.keeper.crashed()
@@ -54,7 +55,7 @@ async def serve(front: Front) -> int:
                     if not front.relay.ledgers.policy.observe:
                         conversing.start_soon(chores.withdraw_questions, front)
                     await front.client_gone.wait()
-                    code = _as_a_shell_would(await _finish(front) or 0)
+                    code = as_a_shell_would(await _finish(front) or 0)
                     conversing.cancel_scope.cancel()
             finally:
                 with anyio.CancelScope(shield=True):
@@ -100,7 +101,3 @@ async def _close(front: Front) -> None:
 async def _until(condition: Callable[[], object]) -> None:
     while not condition():
         await anyio.sleep(0.01)
-
-
-def _as_a_shell_would(exit_code: int) -> int:
-    return exit_code if exit_code >= 0 else 128 - exit_code

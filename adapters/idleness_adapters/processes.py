@@ -1,0 +1,13 @@
+"""For whatever starts another program."""
+
+import os
+
+
+def environment_without_ours() -> dict[str, str]:
+    """This process's variables, less `IDLENESS_*`."""
+    return {name: value for name, value in os.environ.items() if not name.startswith("IDLENESS_")}
+
+
+def as_a_shell_would(exit_code: int) -> int:
+    """Python's -N, for a death by signal N, is 128 + N."""
+    return exit_code if exit_code >= 0 else 128 - exit_code
