@@ -11,6 +11,7 @@ from idleness_adapters.stores import open_store
 from tests.replicas.cluster import CONFIG, Load, Replica, eventually
 
 IDLE = {"activity": "idle"}
+OUTAGE = "nothing will sleep until the store works again"
 
 
 @pytest.fixture
@@ -31,6 +32,10 @@ async def is_asleep(replica, id):
     return (await replica.client.get(f"/v1/workspaces/{id}")).json()["state"] == "asleep"
 
 
+async def has_logged(replica, text):
+    return text in replica.log.read_text()
+
+
 async def test_no_acknowledged_report_is_lost_while_replicas_and_the_database_crash(
     replicas, postgres, postgres_db, tmp_path
 ):
@@ -46,6 +51,7 @@ async def test_no_acknowledged_report_is_lost_while_replicas_and_the_database_cr
             report = await replica.client.post("/v1/workspaces/w0/sessions/s/activity", json=IDLE)
             health = await replica.client.get("/healthz")
             assert (report.status_code, report.headers["Retry-After"], health.status_code) == (503, "1", 503)
+            await eventually(partial(has_logged, replica, OUTAGE))  # Or it could fall between two polls.
         await asyncio.to_thread(postgres.start)
         for replica in replicas:
             await eventually(replica.healthy)
@@ -66,6 +72,6 @@ async def test_no_acknowledged_report_is_lost_while_replicas_and_the_database_cr
     assert sorted((tmp_path / "stops").read_text().split()) == sorted(ended)
 
     logs = "".join(replica.log.read_text() for replica in replicas)
-    assert "nothing will sleep until the store works again" in logs
+    assert OUTAGE in logs
     assert postgres.password not in logs
     assert "Traceback" not in logs
