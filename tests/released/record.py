@@ -17,10 +17,14 @@ from pathlib import Path
 
 import httpx
 
-from idleness import Policy, Report, SleepController
+from idleness import Activity, Lease, Policy, Report, Session, SleepController
+from idleness.depth import Loss, Stakes
+from idleness.durations import HOUR
+from idleness.processes import Detached
 from idleness.records import INDEXED, Query
 from idleness.signals import Opened, Released, TurnStarted
 from idleness.testing import FakeClock, FakeRuntime
+from idleness.workspace_parts import Replica, Resident
 from idleness_adapters.stores import open_store
 from tests.released import surface
 from tests.stores.postgres import PostgresServer, free_port, programs
@@ -62,7 +66,31 @@ async def fill(db):
         await controller.wake("woken")
         await controller.admin.record_start("woken")
         await controller.admin.pause()
+        await frozen_and_attached(controller)
         return await contents(store)
+
+
+async def frozen_and_attached(controller):
+    """Proxies that slept with something at stake, alarms, and an agent that the gateway has."""
+    workspaces, now = controller.workspaces, controller.clock.now()
+    timer = Lease("claude_timer", now, now, now, until=now + 9 * HOUR, rings_at=now + 9 * HOUR)
+    proxy = Resident(Detached(4711, "idleness", now), "claude-agent-acp", "/home/zoe/shop", 300 * 2**20)
+    for id, swap, leases in ("frozen", True, {}), ("no-swap", False, {}), ("timer", False, {"t": timer}):
+        await workspaces.register(id)
+        await workspaces.mirror(
+            id,
+            {"s": Session(Activity.IDLE, now, now, leases=leases)},
+            detached=[Detached(4712, "tmux", now)],
+            stakes=Stakes((Loss.PERMISSION, Loss.PROCESS), swap),
+            resident=proxy,
+        )
+        await controller.sleep(id)
+    await controller.alarms.set("frozen", "standup", now + 5 * HOUR)
+    await workspaces.register("attached")
+    claim = await controller.attachments.claim("attached", "agent", Replica("r1", "http://r1:4353", "r1"))
+    report = Report(activity="prompting", epoch=claim.token, sequence=1)
+    facts = {"running": True, "frozen": False, "connected": True, "aliases": {"old": "new"}}
+    await controller.attachments.record("attached", "agent", claim.token, report, **facts)
 
 
 def proxy_files(target):
@@ -70,7 +98,8 @@ def proxy_files(target):
     with tempfile.TemporaryDirectory(dir="/tmp", prefix="example-") as name:
         folder = Path(name)
         (folder / "notes.txt").write_text("unsaved work")
-        options = "--db db --workspace w --idle-after 1s --record trace.jsonl --events events.jsonl"
+        options = "--db db --workspace w --idle-after 1s --ceiling 2s"
+        options += " --record trace.jsonl --events events.jsonl"
         agent = sys.executable, "-m", "idleness_adapters.demo.agent", "."
         command = [*IDLENESS, "run", *options.split(), "--snapshot", "notes.txt", "--", *agent]
         with subprocess.Popen(command, cwd=folder, stdin=-1, stdout=-1, text=True, bufsize=1) as proxy:
@@ -84,8 +113,8 @@ def proxy_files(target):
 
             call("initialize", protocolVersion=1)
             session = call("session/new", cwd=".")["sessionId"]
-            for words in "run sleep 2", "hello":
-                time.sleep(5)
+            for words in "run timeout 3 md5sum /dev/zero", "hello":
+                time.sleep(7)
                 call("session/prompt", sessionId=session, prompt=[{"type": "text", "text": words}])
         for file in "trace.jsonl", "events.jsonl":
             shutil.copy(folder / file, target)

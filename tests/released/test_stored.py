@@ -4,6 +4,7 @@ import json
 import shutil
 import subprocess
 import sys
+from collections import Counter
 
 import pytest
 
@@ -57,7 +58,8 @@ async def test_the_fleet_carries_on(stored):
     async with open_store(stored[0]) as store:
         controller = SleepController(store, runtime, clock=clock)
         summary = await controller.summary()
-        assert (summary.states["awake"], summary.states["asleep"], summary.paused) == (4, 1, True)
+        states = Counter(each["state"] for each in stored[1]["Workspace"].values())
+        assert (Counter(summary.states), summary.paused) == (states, True)
         assert [each.id for each in await controller.workspaces.flagged()] == ["failing"]
         assert {each.source for each in (await controller.verdict("working")).blockers} >= {"hold", "wait"}
 
