@@ -17,7 +17,7 @@ import psutil
 
 from idleness_adapters.acp.links.census import Census
 from idleness_adapters.acp.links.guard import Guard
-from idleness_adapters.acp.links.pipes import PipeLink
+from idleness_adapters.acp.links.pipes import PipeLink, read_now
 from idleness_adapters.acp.links.tree import Tree
 from idleness_adapters.acp.proxy import ports
 from idleness_adapters.acp.proxy.ports import AgentFailure, AgentLink, Exit, Launcher, Listener
@@ -135,7 +135,7 @@ class ChildLink(PipeLink, AgentLink):
         async def drain() -> None:
             while True:
                 await anyio.wait_readable(self._stdout)
-                if not os.read(self._stdout.fileno(), 2**16):
+                if read_now(self._stdout.fileno()) == b"":
                     return
 
         self.close()
@@ -179,7 +179,7 @@ class RemoteLink(ChildLink):
             self._loop.remove_reader(self._stderr)
 
     def _read_stderr(self) -> None:
-        if data := os.read(self._stderr.fileno(), 2**16):
+        if data := read_now(self._stderr.fileno()):
             self._last_words = (self._last_words + data)[-1024:]
-        else:
+        elif data is not None:
             self._loop.remove_reader(self._stderr)

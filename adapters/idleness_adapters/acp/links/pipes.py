@@ -48,9 +48,8 @@ class PipeLink(Link):
 
     def catch_up(self) -> None:
         for _ in range(_LARGEST_PIPE // _READ):  # A writer that never stops cannot hold us.
-            if self._at_end or not _ready(self._in, select.POLLIN):
+            if not self._read():
                 return
-            self._read()
 
     def send(self, frames: Sequence[bytes]) -> None:
         if self._broken or not frames:
@@ -77,18 +76,16 @@ class PipeLink(Link):
         self._stop_reading()
         self._stop_writing()
 
-    def _read(self) -> None:
-        try:
-            data = os.read(self._in, _READ)
-        except BlockingIOError:
-            return
-        except OSError:
-            data = b""
+    def _read(self) -> bool:
+        """Return whether there may be more."""
+        data = None if self._at_end else read_now(self._in)
         if data:
-            return self._lines.feed(data)
-        self._stop_reading()
-        self._lines.end()
-        self._listener.ended()
+            self._lines.feed(data)
+        elif data is not None:
+            self._stop_reading()
+            self._lines.end()
+            self._listener.ended()
+        return bool(data)
 
     def _look_for_hang_up(self) -> None:
         """While we are paused, reading cannot show that the writer has gone."""
@@ -130,6 +127,19 @@ class PipeLink(Link):
         if not self._broken:
             self._broken, self._waiting = True, bytearray()
             self._loop.remove_writer(self._out)
+
+
+def read_now(fd: int) -> bytes | None:
+    """What has arrived: nothing at the end of the input, and None if a read would have to wait.
+
+    The loop's word that a descriptor is readable may be stale, since `catch_up` can empty it first.
+    """
+    try:
+        return os.read(fd, _READ) if _ready(fd, select.POLLIN) else None
+    except BlockingIOError:
+        return None
+    except OSError:
+        return b""
 
 
 def _ready(fd: int, events: int) -> int:
