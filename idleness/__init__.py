@@ -3,9 +3,12 @@
 The public API is what this module exports, with `idleness.signals` and `idleness.testing`.
 """
 
-from idleness.classifier import Evidence, classify_session_idleness
-from idleness.depth import Depth
-from idleness.effort import Effort
+from idleness.controller.controller import SleepController
+from idleness.controller.limits import Limits
+from idleness.controller.sleep.gates import Gates
+from idleness.decisions.classifier import Evidence, classify_session_idleness
+from idleness.decisions.depth import Depth
+from idleness.decisions.verdict import Blocker, Reason, Verdict
 from idleness.errors import (
     Busy,
     Cause,
@@ -21,8 +24,11 @@ from idleness.errors import (
     StillAsleep,
     StoreError,
 )
-from idleness.leases import Lease
-from idleness.ledger import fold
+from idleness.evidence.effort import Effort
+from idleness.evidence.leases import Lease
+from idleness.evidence.ledger import fold
+from idleness.evidence.reports import Report
+from idleness.evidence.session import Activity, Session
 from idleness.policy import Policy, SleepMode
 from idleness.ports import (
     Call,
@@ -37,19 +43,13 @@ from idleness.ports import (
     TaskLookup,
 )
 from idleness.question import Question
-from idleness.reports import Report
-from idleness.retention import Retention
-from idleness.selection import Selection
-from idleness.session import Activity, Session
-from idleness.sleep.controller import SleepController
-from idleness.sleep.gates import Gates
-from idleness.sleep.limits import Limits
-from idleness.sleep.runs import Phase, Run, SleepRefused
-from idleness.sleep.states import State
-from idleness.tasks import Task, TaskStatus
-from idleness.verdict import Blocker, Reason, Verdict
-from idleness.waits import Wait
-from idleness.workspace import Workspace
+from idleness.records.retention import Retention
+from idleness.records.runs import Phase, Run, SleepRefused
+from idleness.records.selection import Selection
+from idleness.records.states import State
+from idleness.records.tasks import Task, TaskStatus
+from idleness.records.waits import Wait
+from idleness.records.workspace import Workspace
 
 classifySessionIdleness = classify_session_idleness
 

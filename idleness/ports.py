@@ -12,9 +12,9 @@ import anyio
 from idleness.durations import SECOND, Duration, Instant
 from idleness.errors import Cause
 from idleness.policy import Overrides
-from idleness.records import Lane, Query, R, Record, Tally
-from idleness.tasks import Task
-from idleness.workspace import Workspace
+from idleness.records.queries import Lane, Query, R, Record, Tally
+from idleness.records.tasks import Task
+from idleness.records.workspace import Workspace
 
 T = TypeVar("T")
 
@@ -143,7 +143,7 @@ class Runtime(Protocol):
     - `discard(call)` deletes the snapshot of `call.run`. `call.snapshot` is None if it was never finished.
     - `flush(call)` brings the store up to date before each gate, if evidence is written behind.
     - `inspect(call)` returns its `Presence`, or a whole `Sighting`. It raises if it cannot tell.
-    - `measure(call)` returns the `idleness.effort.Effort` of the whole workspace since its start.
+    - `measure(call)` returns the `idleness.evidence.effort.Effort` of the whole workspace since its start.
     """
 
     async def snapshot(self, call: Call) -> str | Saved:
@@ -173,7 +173,7 @@ class Inventory(Runtime, Protocol):
         """
 
 
-class Attendant(Protocol):
+class AgentHost(Protocol):
     """Whoever hosts the proxies of a workspace's attachments. Their evidence is written behind."""
 
     async def flush(self, workspace: Workspace) -> None:

@@ -4,15 +4,15 @@ from typing import Literal
 
 from pydantic import BaseModel, Field
 
-from idleness.classifier import Evidence, classify_session_idleness
+from idleness.decisions.classifier import Evidence, classify_session_idleness
+from idleness.decisions.verdict import Blocker, Reason, Verdict
 from idleness.durations import LONGEST
-from idleness.leases import Lease
+from idleness.evidence.leases import Lease
+from idleness.evidence.reports import REPORTED, Count, Source, WorkState
+from idleness.evidence.session import Activity, Session
 from idleness.policy import Policy
-from idleness.reports import REPORTED, Count, Source, WorkState
-from idleness.session import Activity, Session
-from idleness.tasks import TaskStatus
+from idleness.records.tasks import TaskStatus
 from idleness.values import CAMEL_CASE
-from idleness.verdict import Blocker, Reason, Verdict
 
 
 class _Part(BaseModel):

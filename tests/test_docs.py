@@ -10,9 +10,9 @@ import pytest
 from idleness import Limits, Phase, Policy, Question, Reason, Retention
 from idleness.durations import parse_duration
 from idleness.question import ChildCounts, LeaseLimits, ReportedState
-from idleness.sleep.runs import Category
-from idleness.sleep.states import TRANSITIONS
-from idleness.workspace_parts import Attention
+from idleness.records.parts import Attention
+from idleness.records.runs import Category
+from idleness.records.states import TRANSITIONS
 from idleness_adapters.cli import main
 from idleness_adapters.cli.settings import load
 from tests.manual import BLOCK, PAGES, ROOT, blocks

@@ -16,7 +16,7 @@ from contextlib import suppress
 from functools import cache
 from pathlib import Path
 
-from idleness_adapters.local.home import Home, place_of
+from idleness_adapters.files.home import Home, place_of
 
 MARK = "IDLENESS_AGENT"
 """The variable by which an agent's processes are known."""

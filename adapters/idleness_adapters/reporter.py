@@ -18,10 +18,10 @@ import httpx
 
 from idleness import Clock, IdlenessError, Policy, Report, Session, State, SystemClock
 from idleness.durations import SECOND, Duration
-from idleness.reports import as_one
-from idleness.sleep.due import backoff
+from idleness.evidence.reports import as_one
+from idleness.records.due import backoff
 from idleness.values import digest
-from idleness_adapters.fleet.client import (
+from idleness_adapters.client.http import (
     RENEW_EVERY,
     Unavailable,
     connect,

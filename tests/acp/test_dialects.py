@@ -5,7 +5,7 @@ import pytest
 from idleness.durations import HOUR
 from idleness_adapters.acp.dialects import dialect_of, dialects
 from idleness_adapters.acp.dialects.claude import SDK_MESSAGE, Claude
-from idleness_adapters.presenting import sentences
+from idleness_adapters.text import sentences
 from tests.acp.talk import Talk
 
 

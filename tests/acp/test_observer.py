@@ -3,7 +3,7 @@
 import pytest
 
 from idleness import Reason
-from idleness.ledger import MAX_LEASES, REMEMBERED
+from idleness.evidence.ledger import MAX_LEASES, REMEMBERED
 from idleness.signals import Computed
 from tests.acp.talk import Talk
 

@@ -9,8 +9,8 @@ import pytest
 
 from idleness import Policy
 from idleness_adapters.acp.monitor import Monitor
-from idleness_adapters.acp.replay import Replay, Sleep
-from idleness_adapters.acp.traces import Recorder, read_trace
+from idleness_adapters.traces.recording import Recorder, read_trace
+from idleness_adapters.traces.replay import Replay, Sleep
 
 TRACES = sorted((Path(__file__).parents[1] / "data/traces").glob("*/*.jsonl"))
 POLICY = Policy(idle_after="2s")

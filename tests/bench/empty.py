@@ -6,7 +6,7 @@ import sys
 import anyio
 from fastapi import FastAPI, Response
 
-from idleness_adapters.http.server import listen, serve_until_signal, url_of
+from idleness_adapters.service.http.server import listen, serve_until_signal, url_of
 
 app = FastAPI()
 

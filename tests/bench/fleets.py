@@ -7,13 +7,13 @@ from dataclasses import replace
 
 from idleness import Policy, Report, Runtime, Session, Workspace
 from idleness.durations import HOUR
-from idleness.reports import fold_report
+from idleness.evidence.reports import fold_report
 from idleness_adapters.stores import open_store
 
 try:
-    from idleness.sleep.due import scheduled
+    from idleness.records.due import scheduled
 except ModuleNotFoundError:  # The last release is running this.
-    from idleness.sleep.schedule import scheduled
+    from idleness.controller.schedule import scheduled
 
 POLICY = Policy(idle_after="2h")
 TOKEN = "idw_" + "0" * 40

@@ -12,9 +12,9 @@ import anyio
 
 from idleness import Report, SleepController
 from idleness.durations import SECOND
+from idleness_adapters.files.home import Home, default_db
 from idleness_adapters.fleet.local import LocalFleet
-from idleness_adapters.local.home import Home, default_db
-from idleness_adapters.page.screens import ROWS, fleet_screen
+from idleness_adapters.service.page.screens import ROWS, fleet_screen
 from idleness_adapters.stores import open_store
 from tests.bench.fleets import POLICY, NoOp, fall_due, name
 from tests.bench.reports import report

@@ -6,9 +6,9 @@ from pathlib import Path
 import pytest
 
 from idleness.durations import DAY
+from idleness_adapters.files.events import EventLog
+from idleness_adapters.files.home import Home
 from idleness_adapters.fleet.housekeeping import proxy_owner
-from idleness_adapters.local.events import EventLog
-from idleness_adapters.local.home import Home
 
 
 async def slept_twice(world):

@@ -8,8 +8,8 @@ from pathlib import Path
 import pytest
 
 from idleness import Policy
-from idleness_adapters.acp.replay import Replay
-from idleness_adapters.acp.traces import read_trace
+from idleness_adapters.traces.recording import read_trace
+from idleness_adapters.traces.replay import Replay
 
 TRACE = Path(__file__).parents[1] / "data/traces/codex/outlives-turn.jsonl"
 CLEAN = TRACE.read_bytes()

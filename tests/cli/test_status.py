@@ -7,9 +7,9 @@ import pytest
 
 from idleness import Policy
 from idleness.durations import HOUR
-from idleness.leases import Bound, Lapse
+from idleness.evidence.leases import Bound, Lapse
 from idleness.signals import Named, Opened
-from idleness_adapters.presenting import sentences
+from idleness_adapters.text import sentences
 
 
 async def a_fleet(world):

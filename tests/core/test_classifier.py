@@ -8,7 +8,7 @@ import pytest
 import idleness
 from idleness import Activity, Blocker, Evidence, Lease, Policy, Question, Reason, Session
 from idleness import classify_session_idleness as classify
-from idleness.classifier import combine
+from idleness.decisions.classifier import combine
 from idleness.durations import HOUR, MINUTE
 
 ROWS = [

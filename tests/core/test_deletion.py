@@ -6,7 +6,7 @@ import pytest
 
 from idleness import NotFound, Refused, Retention, SleepRefused
 from idleness.durations import DAY, HOUR, MINUTE
-from idleness.records import INDEXED, Query
+from idleness.records.queries import INDEXED, Query
 from idleness.signals import TurnStarted
 from tests.core.world import T
 

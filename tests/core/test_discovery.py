@@ -4,7 +4,7 @@ import pytest
 
 from idleness import Cause, Degraded, Effort, Phase, Policy, Presence, Report, State
 from idleness.durations import DAY, HOUR, MINUTE, SECOND
-from idleness.reports import ReportedLease
+from idleness.evidence.reports import ReportedLease
 from tests.core.engine import Engine
 from tests.core.world import T, World
 

@@ -3,7 +3,7 @@
 import pytest
 
 from idleness.durations import MINUTE, SECOND
-from idleness.effort import Effort, Usage, payload, worked
+from idleness.evidence.effort import Effort, Usage, payload, worked
 
 
 def traffic(every, packets, said):

@@ -5,9 +5,9 @@ import random
 import pytest
 
 from idleness import Activity, Evidence, Policy, Session, classify_session_idleness, fold
-from idleness.classifier import work_clock
+from idleness.decisions.classifier import work_clock
 from idleness.durations import HOUR, MINUTE, SECOND
-from idleness.ledger import MAX_LEASES, REMEMBERED
+from idleness.evidence.ledger import MAX_LEASES, REMEMBERED
 from idleness.signals import (
     AgentEnded,
     Computed,

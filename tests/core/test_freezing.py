@@ -3,10 +3,10 @@
 import pytest
 
 from idleness import Busy, Depth, Invalid, NotFound, Phase, Policy, Presence, Reason, State
-from idleness.depth import Choice, Ground, Loss, Stakes, choose_depth
+from idleness.decisions.depth import DepthChoice, DepthReason, Loss, Stakes, choose_depth
 from idleness.durations import DAY, HOUR, MINUTE, SECOND
+from idleness.records.runs import Action, Kind, Trigger
 from idleness.signals import Opened, TurnStarted
-from idleness.sleep.runs import Action, Kind, Trigger
 from tests.core.world import T, World
 
 FREEZE = Policy(sleep_mode="freeze")
@@ -30,22 +30,22 @@ async def set_timer(world, after):
 @pytest.mark.parametrize(
     ("mode", "has_freeze", "stakes", "losses", "depth", "ground"),
     [
-        ("stop", True, SWAP, [Loss.TIMER], "stopped", Ground.SLEEP_MODE),
-        ("freeze", True, None, [], "frozen", Ground.SLEEP_MODE),
-        ("freeze", False, None, [], "stopped", Ground.NO_FREEZE),
-        ("auto", True, None, [Loss.TIMER], "stopped", Ground.NOT_LOCAL),
-        ("auto", False, None, [Loss.TIMER], "stopped", Ground.NO_FREEZE),
-        ("auto", False, None, [], "stopped", Ground.NO_KNOWN_LOSS),
-        ("auto", True, SWAP, [], "stopped", Ground.NO_KNOWN_LOSS),
-        ("auto", True, SWAP, [Loss.PERMISSION], "frozen", Ground.KNOWN_LOSS),
-        ("auto", True, SWAP, [Loss.PROCESS], "frozen", Ground.KNOWN_LOSS),
-        ("auto", True, NONE, [Loss.PERMISSION, Loss.PROCESS], "stopped", Ground.NO_SWAP),
-        ("auto", True, NONE, [Loss.TIMER], "frozen", Ground.KNOWN_LOSS),
-        ("auto", True, NONE, [Loss.CONVERSATION], "frozen", Ground.KNOWN_LOSS),
+        ("stop", True, SWAP, [Loss.TIMER], "stopped", DepthReason.SLEEP_MODE),
+        ("freeze", True, None, [], "frozen", DepthReason.SLEEP_MODE),
+        ("freeze", False, None, [], "stopped", DepthReason.NO_FREEZE),
+        ("auto", True, None, [Loss.TIMER], "stopped", DepthReason.NOT_LOCAL),
+        ("auto", False, None, [Loss.TIMER], "stopped", DepthReason.NO_FREEZE),
+        ("auto", False, None, [], "stopped", DepthReason.NO_KNOWN_LOSS),
+        ("auto", True, SWAP, [], "stopped", DepthReason.NO_KNOWN_LOSS),
+        ("auto", True, SWAP, [Loss.PERMISSION], "frozen", DepthReason.KNOWN_LOSS),
+        ("auto", True, SWAP, [Loss.PROCESS], "frozen", DepthReason.KNOWN_LOSS),
+        ("auto", True, NONE, [Loss.PERMISSION, Loss.PROCESS], "stopped", DepthReason.NO_SWAP),
+        ("auto", True, NONE, [Loss.TIMER], "frozen", DepthReason.KNOWN_LOSS),
+        ("auto", True, NONE, [Loss.CONVERSATION], "frozen", DepthReason.KNOWN_LOSS),
     ],
 )
 def test_the_rule(mode, has_freeze, stakes, losses, depth, ground):
-    assert choose_depth(Policy(sleep_mode=mode), has_freeze, stakes, losses) == Choice(
+    assert choose_depth(Policy(sleep_mode=mode), has_freeze, stakes, losses) == DepthChoice(
         depth, ground, (*losses,)
     )
 
@@ -54,7 +54,7 @@ async def test_a_freeze_passes_the_three_gates_and_takes_no_snapshot(world):
     await world.controller.sleep("w", force=False)
     [run] = await world.controller.runs("w")
     assert [each.action for each in run.receipts] == ["before_sleep", "after_snapshot", "at_stop", "freeze"]
-    assert (run.depth, run.receipts[-1].choice.ground) == (Depth.FROZEN, Ground.SLEEP_MODE)
+    assert (run.depth, run.receipts[-1].choice.ground) == (Depth.FROZEN, DepthReason.SLEEP_MODE)
     assert (await world.state(), world.runtime.steps) == (State.ASLEEP, ["freeze"])
 
 
@@ -95,7 +95,7 @@ async def test_after_max_frozen_it_is_stopped_with_its_snapshot_and_no_new_idle_
     await world.clock.advance(2 * SECOND)
     assert world.runtime.steps == ["freeze", "wake", "snapshot", "verify", "stop"]
     stop, thaw, _ = await world.controller.runs("w")
-    assert (thaw.trigger, stop.choice.ground) == (Trigger.MAX_FROZEN, Ground.MAX_FROZEN)
+    assert (thaw.trigger, stop.choice.ground) == (Trigger.MAX_FROZEN, DepthReason.MAX_FROZEN)
 
 
 async def test_work_in_that_thaw_makes_the_next_sleep_a_freeze_again(world):
@@ -135,7 +135,7 @@ async def test_a_conversation_that_cannot_be_reopened_is_frozen_and_never_stoppe
 async def test_a_hung_turn_is_stopped_because_a_freeze_would_never_answer_it(world):
     await world.observe(TurnStarted())
     await world.clock.advance(2 * HOUR + SECOND)
-    assert (await world.get()).choice == Choice(Depth.STOPPED, Ground.OPEN_TURN)
+    assert (await world.get()).choice == DepthChoice(Depth.STOPPED, DepthReason.OPEN_TURN)
 
 
 async def test_it_sleeps_through_a_timer_beyond_max_work_and_is_awake_in_time(world):

@@ -4,7 +4,7 @@ import pytest
 
 from idleness import Invalid, NotFound, Refused
 from idleness.durations import HOUR, MINUTE
-from idleness.ledger import MAX_LEASES
+from idleness.evidence.ledger import MAX_LEASES
 from tests.core.world import T
 
 

@@ -4,7 +4,7 @@ import pytest
 
 from idleness import Activity, Evidence, Policy, Session, classify_session_idleness, fold
 from idleness.durations import HOUR, MINUTE, SECOND
-from idleness.ledger import MAX_LEASES, OVERFLOW, REMEMBERED
+from idleness.evidence.ledger import MAX_LEASES, OVERFLOW, REMEMBERED
 from idleness.signals import (
     AgentEnded,
     Computed,

@@ -4,8 +4,8 @@ import pytest
 
 from idleness import Cause, Degraded, Policy
 from idleness.durations import MINUTE
+from idleness.records.outlook import Outlook, foresee
 from idleness.signals import Opened, TurnStarted
-from idleness.sleep.outlook import Outlook, foresee
 from tests.core.engine import Engine
 from tests.core.world import T, World
 

@@ -5,12 +5,12 @@ import random
 import pytest
 
 from idleness import Policy, Report, Session, fold
-from idleness.commands import Commands, Survey
 from idleness.durations import HOUR, MINUTE, SECOND
-from idleness.effort import Usage
-from idleness.polling import polled
-from idleness.processes import Process, ToolUse, detached, left_by, tied_to
-from idleness.reports import fold_report
+from idleness.evidence.effort import Usage
+from idleness.evidence.jobs import Jobs, Survey
+from idleness.evidence.polling import polled
+from idleness.evidence.processes import Process, ToolUse, detached, left_by, tied_to
+from idleness.evidence.reports import fold_report
 from idleness.signals import Computed, Named, Opened, Progressed, Released, Resumed, Settling, TurnStarted
 
 POLICY = Policy()
@@ -84,7 +84,7 @@ def kinds(signals):
 
 def test_a_command_is_leased_from_its_calls_end_to_its_last_process():
     commands, shell, server = (
-        Commands(POLICY),
+        Jobs(POLICY),
         process(11, 10, "sh", "-c", "x", born=1100),
         process(12, 11, "node", born=HOUR),
     )
@@ -97,22 +97,22 @@ def test_a_command_is_leased_from_its_calls_end_to_its_last_process():
 
 @pytest.mark.parametrize(("born", "is_command"), [(499, False), (500, True), (3000, True), (3001, False)])
 def test_a_command_is_born_about_the_time_of_its_call_and_never_before_its_turn(born, is_command):
-    assert (Opened in kinds(look(Commands(POLICY), 9000, [use()], process(11, 10, born=born)))) is is_command
+    assert (Opened in kinds(look(Jobs(POLICY), 9000, [use()], process(11, 10, born=born)))) is is_command
 
 
 def test_a_server_behind_a_wrapper_is_no_command():
     wrapper = process(11, 10, "npx", "mcp", stdio=("a", "b", None), born=1500)
     server = process(12, 11, "node", "mcp", stdio=("a", "b", None), born=1600)
-    assert look(Commands(POLICY), 9000, [use()], wrapper, server) == []
+    assert look(Jobs(POLICY), 9000, [use()], wrapper, server) == []
 
 
 def test_where_the_agent_tells_of_its_tasks_commands_are_only_named():
-    assert kinds(look(Commands(POLICY), 9000, [use()], process(11, 10, born=1500), leasing=False)) == [Named]
+    assert kinds(look(Jobs(POLICY), 9000, [use()], process(11, 10, born=1500), leasing=False)) == [Named]
 
 
 @pytest.mark.parametrize(("parent", "signals"), [(10, [Computed]), (1, [])])
 def test_a_task_in_its_own_session_makes_progress_but_an_orphan_does_not(parent, signals):
-    commands, turns = Commands(POLICY), [("s", 500, 5000)]
+    commands, turns = Jobs(POLICY), [("s", 500, 5000)]
     look(commands, 3000, [], process(11, parent, session=11, born=1500), turns=turns)
     assert (
         kinds(look(commands, MINUTE, [], process(11, parent, session=11, born=1500, cpu=50), turns=turns))
@@ -121,7 +121,7 @@ def test_a_task_in_its_own_session_makes_progress_but_an_orphan_does_not(parent,
 
 
 def test_a_gates_look_a_moment_after_the_last_measures_nothing():
-    commands = Commands(POLICY)
+    commands = Jobs(POLICY)
     look(commands, 3000, [use()], process(11, 10, born=1500))
     assert Progressed not in kinds(look(commands, 3005, [use()], process(11, 10, born=1500, cpu=1)))
     assert Progressed in kinds(look(commands, 18_000, [use()], process(11, 10, born=1500, cpu=1)))

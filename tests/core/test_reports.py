@@ -8,7 +8,7 @@ from pydantic import ValidationError
 
 from idleness import Activity, Evidence, NotFound, Policy, Report, Session, classify_session_idleness, fold
 from idleness.durations import DAY, HOUR, MINUTE
-from idleness.reports import fold_report
+from idleness.evidence.reports import fold_report
 from idleness.signals import AgentEnded, Opened, Progressed, Released, TurnEnded, TurnStarted
 from tests.core.world import T
 

@@ -5,9 +5,9 @@ import asyncio
 import pytest
 
 from idleness import Policy, Retention, Run, Saved, State, Task, Wait
+from idleness.controller.repository import BATCH
 from idleness.durations import DAY
-from idleness.records import INDEXED, Query, Snapshot
-from idleness.sleep.repository import BATCH
+from idleness.records.queries import INDEXED, Query, Snapshot
 
 WEEK, MONTH, YEAR = 7 * DAY, 30 * DAY, 365 * DAY
 

@@ -4,9 +4,10 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from idleness import Lease, Policy, Report, Session, State, totals
+from idleness import Lease, Policy, Report, Session, State
 from idleness.durations import HOUR, MINUTE
-from idleness.session import Past
+from idleness.evidence import totals
+from idleness.evidence.session import Past
 from idleness.signals import Opened, Progressed, Released
 from tests.core.world import T
 

@@ -14,21 +14,21 @@ from websockets.exceptions import ConnectionClosed
 
 from idleness import Limits, Policy, SleepController
 from idleness.durations import parse_duration
+from idleness.records.parts import Replica
 from idleness.testing import FakeClock, FakeRuntime, MemoryStore
-from idleness.workspace_parts import Replica
 from idleness_adapters.acp.conversation.conversation import Conversation
-from idleness_adapters.acp.links.websocket import GatewayLauncher
 from idleness_adapters.acp.monitor import Monitor
-from idleness_adapters.acp.proxy.ports import AgentFailure, Launcher
-from idleness_adapters.acp.proxy.proxy import Proxy
-from idleness_adapters.acp.proxy.supervisor import Wiring
 from idleness_adapters.cli.connect import Nobody
+from idleness_adapters.files.home import Home
 from idleness_adapters.fleet.local import LocalFleet
-from idleness_adapters.gateway.gateway import Gateway
-from idleness_adapters.http.app import create_app
-from idleness_adapters.http.server import configured, listen, url_of
-from idleness_adapters.http.tokens import Tokens
-from idleness_adapters.local.home import Home
+from idleness_adapters.proxy.links.websocket import GatewayLauncher
+from idleness_adapters.proxy.ports import AgentFailure, Launcher
+from idleness_adapters.proxy.proxy import Proxy
+from idleness_adapters.proxy.supervisor import ProxyContext
+from idleness_adapters.service.gateway.gateway import Gateway
+from idleness_adapters.service.http.app import create_app
+from idleness_adapters.service.http.server import configured, listen, url_of
+from idleness_adapters.service.http.tokens import Tokens
 from tests.core.world import BreakableStore
 from tests.proxy.hosted import MemoryLink, SavedAliases
 from tests.proxy.peers import LIMIT, Agent, Client, Script, until
@@ -231,7 +231,9 @@ class Fleet:
         launcher = GatewayLauncher(
             f"{url or self.service.url}/v1/workspaces/w/acp", ADMIN, self.clock, 300_000
         )
-        proxy = Proxy(Wiring("w", link, launcher, conversation, self.clock, 300_000), lambda _: Nobody())
+        proxy = Proxy(
+            ProxyContext("w", link, launcher, conversation, self.clock, 300_000), lambda _: Nobody()
+        )
         await proxy.start_agent()
         client = Client(link.reader, link)
         self._tasks += asyncio.create_task(proxy.run()), client.task

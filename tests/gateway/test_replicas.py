@@ -7,7 +7,7 @@ import pytest
 from websockets.asyncio.server import serve
 
 from idleness import Reason, State
-from idleness_adapters.acp.links.channel import REPLACED, RESTARTING
+from idleness_adapters.proxy.links.channel import REPLACED, RESTARTING
 from tests.gateway.test_returning import at_work, gone
 from tests.proxy.peers import until
 

@@ -5,10 +5,10 @@ import itertools
 import pytest
 
 from idleness import Reason, State
-from idleness_adapters.acp.links.channel import REPLACED
 from idleness_adapters.fleet.local import LocalFleet
-from idleness_adapters.gateway import gateway
-from idleness_adapters.page.screens import workspace_screen
+from idleness_adapters.proxy.links.channel import REPLACED
+from idleness_adapters.service.gateway import gateway
+from idleness_adapters.service.page.screens import workspace_screen
 from tests.proxy.peers import until
 
 QUESTION = {"sessionId": "s1", "toolCall": {"toolCallId": "t"}, "options": []}

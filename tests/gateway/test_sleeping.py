@@ -4,7 +4,7 @@ import pytest
 
 from idleness import Busy, Reason, State
 from idleness_adapters.acp.frames import MAX_FRAME
-from idleness_adapters.acp.links.channel import GONE
+from idleness_adapters.proxy.links.channel import GONE
 from tests.proxy.peers import until
 
 

@@ -8,7 +8,7 @@ from fastapi import WebSocket
 from websockets.exceptions import InvalidStatus
 
 from idleness import Invalid
-from idleness_adapters.http.tokens import Tokens
+from idleness_adapters.service.http.tokens import Tokens
 from tests.gateway.fleet import ADMIN, READER
 
 W = "/v1/workspaces/{id}"

@@ -9,10 +9,10 @@ import pytest
 
 from idleness import Invalid, Retention, Run
 from idleness.durations import DAY, HOUR, MINUTE
-from idleness.sleep.runs import Kind, Trigger
+from idleness.records.runs import Kind, Trigger
+from idleness_adapters.files.events import EventLog, InUse, Rotated
+from idleness_adapters.files.home import Home
 from idleness_adapters.fleet.housekeeping import keep_house
-from idleness_adapters.local.events import EventLog, InUse, Rotated
-from idleness_adapters.local.home import Home
 from tests.core.world import T, World
 
 

@@ -8,8 +8,8 @@ import pytest
 
 from idleness import Report, Run
 from idleness.durations import DAY, HOUR, MINUTE
-from idleness.sleep.runs import Kind, Trigger
-from idleness_adapters.local.events import EventLog
+from idleness.records.runs import Kind, Trigger
+from idleness_adapters.files.events import EventLog
 from tests.operations import victim
 from tests.operations.victim import controller_in, killed_at_each_step
 

@@ -3,7 +3,7 @@
 from idleness import Busy, Degraded, Fenced, Report, RuntimeFailure, StillAsleep
 from idleness.durations import DAY, HOUR
 from idleness_adapters.acp.observer import Observer
-from idleness_adapters.local.events import EventLog
+from idleness_adapters.files.events import EventLog
 from idleness_adapters.stores import open_store
 from tests.core.world import World
 

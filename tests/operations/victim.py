@@ -11,14 +11,14 @@ from contextlib import asynccontextmanager
 
 from idleness import RuntimeFailure, SleepController
 from idleness.testing import FakeClock
-from idleness_adapters.local import events
+from idleness_adapters.files import events
 from idleness_adapters.stores import open_store
 
 START = FakeClock().now()
 
 _processes = multiprocessing.get_context("forkserver")
 _processes.set_forkserver_preload(
-    ["idleness.testing", "idleness_adapters.local.events", "idleness_adapters.stores"]
+    ["idleness.testing", "idleness_adapters.files.events", "idleness_adapters.stores"]
 )
 _steps_left = None
 

@@ -7,7 +7,7 @@ import uvicorn
 
 from idleness import Policy
 from idleness.signals import Opened, Released, Renewed, TurnEnded, TurnStarted
-from idleness_adapters.http.server import listen, url_of
+from idleness_adapters.service.http.server import listen, url_of
 from tests.service.served import Served
 
 

@@ -4,7 +4,7 @@ import pytest
 from selenium.webdriver import Keys
 
 from idleness.durations import HOUR
-from idleness.ledger import PAST
+from idleness.evidence.ledger import PAST
 from idleness.signals import Opened, Released, TurnEnded, TurnStarted
 from tests.page.site import a_morning
 

@@ -7,11 +7,11 @@ import anyio
 
 from idleness import Busy, Policy, SystemClock, Workspace
 from idleness_adapters.acp.conversation.conversation import Conversation
-from idleness_adapters.acp.links.lines import Lines
 from idleness_adapters.acp.monitor import Monitor
-from idleness_adapters.acp.proxy.ports import Exit, Keeper
-from idleness_adapters.acp.proxy.proxy import Proxy
-from idleness_adapters.acp.proxy.supervisor import Wiring
+from idleness_adapters.proxy.links.lines import Lines
+from idleness_adapters.proxy.ports import Decider, Exit
+from idleness_adapters.proxy.proxy import Proxy
+from idleness_adapters.proxy.supervisor import ProxyContext
 from tests.proxy.peers import LIMIT, Agent, Client, Script
 
 
@@ -76,8 +76,8 @@ class SavedAliases(dict):
         return self.get(client_id)
 
 
-class Hosted(Keeper):
-    """It is the proxy's launcher and its keeper."""
+class Hosted(Decider):
+    """It is the proxy's launcher and its decider."""
 
     admits_prompts = False
 
@@ -112,7 +112,7 @@ class Hosted(Keeper):
         await self.__aexit__()
         link, conversation = MemoryLink(), Conversation(Monitor(self.policy), self.saved)
         self.client = Client(link.reader, link)
-        self.proxy = Proxy(Wiring("w", link, self, conversation, self.clock, 20_000), lambda _: self)
+        self.proxy = Proxy(ProxyContext("w", link, self, conversation, self.clock, 20_000), lambda _: self)
         self._task = asyncio.create_task(self.proxy.run())
         return self.client
 

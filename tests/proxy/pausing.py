@@ -5,12 +5,12 @@ from pathlib import Path
 
 import anyio
 
-from idleness_adapters.acp.keepers.local import LocalKeeper
 from idleness_adapters.cli import main
-from idleness_adapters.local.snapshots import Snapshots
+from idleness_adapters.files.snapshots import Snapshots
+from idleness_adapters.proxy.deciders.local import LocalDecider
 
 step, folder = sys.argv[1], Path(sys.argv[2])
-owner = Snapshots if step == "verify" else LocalKeeper
+owner = Snapshots if step == "verify" else LocalDecider
 carry_on = getattr(owner, step)
 
 

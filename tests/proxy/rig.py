@@ -8,8 +8,8 @@ import tempfile
 from pathlib import Path
 
 from idleness import NotFound, Phase, SleepController
+from idleness_adapters.files.home import Home
 from idleness_adapters.fleet.local import LocalFleet
-from idleness_adapters.local.home import Home
 from idleness_adapters.stores import open_store
 from tests.proxy.peers import LIMIT, Agent, Client, Script, until
 

@@ -9,7 +9,7 @@ import pytest
 
 from idleness import Busy
 from idleness.testing import FakeClock
-from idleness_adapters.acp.proxy.ports import AgentFailure
+from idleness_adapters.proxy.ports import AgentFailure
 from tests.proxy.hosted import Hosted
 from tests.proxy.peers import Agent, Refusal
 

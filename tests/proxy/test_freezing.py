@@ -13,7 +13,7 @@ import psutil
 import pytest
 
 from idleness import Depth
-from idleness.depth import Ground, Loss
+from idleness.decisions.depth import DepthReason, Loss
 from tests.proxy.peers import alive, until
 from tests.proxy.test_processes import free_port, tool_call
 
@@ -75,7 +75,7 @@ async def test_status_says_what_it_still_holds_and_why_says_why(rig):
 
 async def test_auto_stops_until_a_stop_would_lose_something_and_then_needs_swap(rig):
     client = await rig.start(*AUTO)
-    assert (await rig.sleep()).choice.ground is Ground.NO_KNOWN_LOSS
+    assert (await rig.sleep()).choice.ground is DepthReason.NO_KNOWN_LOSS
     await client.prompt("again")
     options = [{"optionId": "yes", "kind": "allow_always"}]
     rig.agent.send(id=0, method="session/request_permission", params={"sessionId": "s1", "options": options})
@@ -87,7 +87,7 @@ async def test_auto_stops_until_a_stop_would_lose_something_and_then_needs_swap(
     await client.prompt("at last")
     assert (choice.losses, choice.ground) == (
         (Loss.PERMISSION,),
-        Ground.KNOWN_LOSS if swap else Ground.NO_SWAP,
+        DepthReason.KNOWN_LOSS if swap else DepthReason.NO_SWAP,
     )
     assert len(client.notices) == (not swap)
 

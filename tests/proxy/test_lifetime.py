@@ -10,8 +10,8 @@ from contextlib import closing
 
 import pytest
 
-from idleness_adapters.acp.links.child import ChildLauncher
 from idleness_adapters.acp.monitor import RECENT
+from idleness_adapters.proxy.links.child import ChildLauncher
 from tests.proxy.hosted import Hosted
 from tests.proxy.peers import alive, until
 from tests.proxy.rig import IDLENESS

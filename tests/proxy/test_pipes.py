@@ -5,7 +5,7 @@ import os
 import threading
 from types import SimpleNamespace
 
-from idleness_adapters.acp.links.pipes import PipeLink
+from idleness_adapters.proxy.links.pipes import PipeLink
 
 
 async def test_a_line_that_a_gate_takes_first_does_not_block_the_loop():

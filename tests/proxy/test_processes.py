@@ -20,9 +20,9 @@ import psutil
 import pytest
 
 from idleness import SystemClock
-from idleness.effort import TICK
-from idleness_adapters.acp.links.census import Census
-from idleness_adapters.acp.links.sockets import tcp_sockets, uptime
+from idleness.evidence.effort import TICK
+from idleness_adapters.processes.sockets import tcp_sockets, uptime
+from idleness_adapters.processes.table import ProcessTable
 from tests.proxy.peers import alive, until
 from tests.proxy.rig import IDLENESS
 from tests.stores.postgres import free_port
@@ -290,12 +290,12 @@ async def test_a_script_that_polls_lives(rig, elsewhere, poller):
 
 
 def test_a_birth_is_dated_to_the_tick_however_late_it_is_noticed():
-    census, before = Census("mark"), SystemClock().now()
+    table, before = ProcessTable("mark"), SystemClock().now()
     with subprocess.Popen(["cat"], stdin=PIPE) as process:
         after = SystemClock().now()
         time.sleep(0.1)
-        census.add(process.pid)
-        assert before <= census.take()[process.pid].usage.born_at <= after + TICK + 1
+        table.add(process.pid)
+        assert before <= table.take()[process.pid].usage.born_at <= after + TICK + 1
 
 
 def test_a_close_is_dated_rightly_however_long_the_table_takes_to_read():

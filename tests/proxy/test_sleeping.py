@@ -43,7 +43,7 @@ async def test_a_proxy_loads_nothing_large_that_it_does_not_need(rig):
     large = "acp aiodocker aiohttp asyncpg cronsim difflib fastapi httpx kubernetes_asyncio starlette tarfile"
     large += " uvicorn websockets"
     assert ("aiosqlite" in packages, packages & set(large.split())) == (True, set())
-    assert "idleness_adapters.presenting.views" not in loaded.read_text().split()
+    assert "idleness_adapters.text.views" not in loaded.read_text().split()
 
 
 async def test_a_call_that_outlives_its_turn_keeps_it_awake_and_why_names_it(rig):

@@ -11,9 +11,9 @@ from pathlib import Path
 import pytest
 
 from idleness import Call, Phase
-from idleness_adapters.local import archive
-from idleness_adapters.local.home import Home
-from idleness_adapters.local.snapshots import NoRoom, Snapshots
+from idleness_adapters.files import archive
+from idleness_adapters.files.home import Home
+from idleness_adapters.files.snapshots import NoRoom, Snapshots
 
 MIB = 2**20
 

@@ -18,13 +18,13 @@ from pathlib import Path
 import httpx
 
 from idleness import Activity, Lease, Policy, Report, Session, SleepController
-from idleness.depth import Loss, Stakes
+from idleness.decisions.depth import Loss, Stakes
 from idleness.durations import HOUR
-from idleness.processes import Detached
-from idleness.records import INDEXED, Query
+from idleness.evidence.processes import Detached
+from idleness.records.parts import LocalProxy, Replica
+from idleness.records.queries import INDEXED, Query
 from idleness.signals import Opened, Released, TurnStarted
 from idleness.testing import FakeClock, FakeRuntime
-from idleness.workspace_parts import Replica, Resident
 from idleness_adapters.stores import open_store
 from tests.released import surface
 from tests.stores.postgres import PostgresServer, free_port, programs
@@ -74,7 +74,7 @@ async def frozen_and_attached(controller):
     """Proxies that slept with something at stake, alarms, and an agent that the gateway has."""
     workspaces, now = controller.workspaces, controller.clock.now()
     timer = Lease("claude_timer", now, now, now, until=now + 9 * HOUR, rings_at=now + 9 * HOUR)
-    proxy = Resident(Detached(4711, "idleness", now), "claude-agent-acp", "/home/zoe/shop", 300 * 2**20)
+    proxy = LocalProxy(Detached(4711, "idleness", now), "claude-agent-acp", "/home/zoe/shop", 300 * 2**20)
     for id, swap, leases in ("frozen", True, {}), ("no-swap", False, {}), ("timer", False, {"t": timer}):
         await workspaces.register(id)
         await workspaces.mirror(

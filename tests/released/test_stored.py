@@ -9,11 +9,11 @@ from collections import Counter
 import pytest
 
 from idleness import Call, Phase, Run, Selection, SleepController, State, Workspace
-from idleness.records import Query
+from idleness.records.queries import Query
 from idleness.testing import FakeClock, FakeRuntime
-from idleness_adapters.local.events import EventLog
-from idleness_adapters.local.home import Home
-from idleness_adapters.local.snapshots import Snapshots
+from idleness_adapters.files.events import EventLog
+from idleness_adapters.files.home import Home
+from idleness_adapters.files.snapshots import Snapshots
 from idleness_adapters.stores import open_store
 from tests.manual import ROOT
 from tests.proxy.rig import IDLENESS

@@ -6,7 +6,7 @@ from functools import partial
 import pytest
 
 from idleness import Workspace
-from idleness.records import Query
+from idleness.records.queries import Query
 from idleness_adapters.stores import open_store
 from tests.replicas.cluster import CONFIG, Load, Replica, eventually
 

@@ -9,7 +9,7 @@ from contextlib import asynccontextmanager
 from socket import SO_LINGER, SOL_SOCKET
 from urllib.parse import urlsplit
 
-from idleness_adapters.http.open_files import raise_limit
+from idleness_adapters.service.http.open_files import raise_limit
 
 # For a workspace called `hung…`, a step reads a pipe that we hold open. So it ends when we do.
 _HANG = "case $IDLENESS_WORKSPACE in hung*) echo >> hung; read line < pipe;; esac"

@@ -11,7 +11,7 @@ from pathlib import Path
 
 import httpx
 
-from idleness_adapters.local.processes import environment_without_ours
+from idleness_adapters.processes.programs import environment_without_ours
 from tests.proxy.peers import alive
 
 EXAMPLES = Path(__file__).parents[2] / "docs" / "examples"

@@ -4,12 +4,12 @@ import asyncio
 
 import httpx
 
-from idleness.workspace_parts import Replica
+from idleness.records.parts import Replica
+from idleness_adapters.files.home import Home
 from idleness_adapters.fleet.local import LocalFleet
-from idleness_adapters.gateway.gateway import Gateway
-from idleness_adapters.http.app import create_app
-from idleness_adapters.http.tokens import Tokens
-from idleness_adapters.local.home import Home
+from idleness_adapters.service.gateway.gateway import Gateway
+from idleness_adapters.service.http.app import create_app
+from idleness_adapters.service.http.tokens import Tokens
 from tests.core.world import World
 
 ADMIN, READER = "the-admin-token", "the-read-token"

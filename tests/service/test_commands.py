@@ -131,7 +131,7 @@ def test_a_busy_port_is_named(service, idleness):
 
 
 def test_a_missing_extra_is_named(monkeypatch):
-    monkeypatch.delitem(sys.modules, "idleness_adapters.http.server", raising=False)
+    monkeypatch.delitem(sys.modules, "idleness_adapters.service.http.server", raising=False)
     monkeypatch.setitem(sys.modules, "uvicorn", None)
     assert (
         "this needs uvicorn: install idleness with its [server] extra"

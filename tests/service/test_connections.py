@@ -7,7 +7,7 @@ from contextlib import suppress
 import pytest
 
 from idleness import Limits
-from idleness_adapters.http import connections, open_files, server
+from idleness_adapters.service.http import connections, open_files, server
 from tests.service.served import ACTIVITY, ADMIN, W
 
 CAP = 16

@@ -55,7 +55,7 @@ async def test_a_workspace(api, change):
 
 
 async def test_a_listing_of_nothing_but_such_rows_ends_and_can_be_continued(api, monkeypatch):
-    monkeypatch.setattr("idleness.sleep.repository.MAX_UNREADABLE", 2)
+    monkeypatch.setattr("idleness.controller.repository.MAX_UNREADABLE", 2)
     for id in "a", "bad":
         damage(api, "workspaces", "body = ''", id)
     assert await api.ok("GET", "/v1/workspaces") == {

@@ -10,9 +10,9 @@ from aiohttp import web
 from idleness import Call, Cause, Invalid, Presence, RuntimeFailure, Sighting, SystemClock
 from idleness_adapters.cli.runtimes import open_runtimes
 from idleness_adapters.cli.settings import load
-from idleness_adapters.presenting import sentences
 from idleness_adapters.runtimes.engines.engine import emptied
 from idleness_adapters.runtimes.engines.labels import joins, labelled
+from idleness_adapters.text import sentences
 from tests.manual import PAGES, blocks
 
 CALL = Call("w", "", 0, None, {})

@@ -4,8 +4,8 @@ import httpx
 import pytest
 
 from idleness import Invalid
-from idleness_adapters.http.auth import MAX_BODY
-from idleness_adapters.http.tokens import stored_token
+from idleness_adapters.service.http.auth import MAX_BODY
+from idleness_adapters.service.http.tokens import stored_token
 from tests.service.served import ACTIVITY, W
 
 

@@ -11,7 +11,7 @@ import respx
 
 from idleness import Activity, Invalid, Policy, Session, fold
 from idleness.durations import HOUR, MINUTE, SECOND
-from idleness.ledger import MAX_LEASES
+from idleness.evidence.ledger import MAX_LEASES
 from idleness.signals import AgentEnded, Opened, Output, Released, Renewed, TurnEnded, TurnStarted
 from idleness.testing import FakeClock
 from idleness_adapters.reporter import PATIENCE, Reporter

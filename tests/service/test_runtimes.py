@@ -17,9 +17,9 @@ import pytest
 
 from idleness import Busy, Call, Degraded, Fenced, RuntimeFailure, Saved, SystemClock, Wait
 from idleness.durations import HOUR, MINUTE
+from idleness.records.waits import Condition, Outcome
 from idleness.testing import FakeClock
-from idleness.waits import Condition, Outcome
-from idleness_adapters.local.home import Home
+from idleness_adapters.files.home import Home
 from idleness_adapters.runtimes.command import CommandRuntime, Commands
 from idleness_adapters.runtimes.fences import Fences
 from idleness_adapters.runtimes.webhook import Webhook, WebhookRuntime

@@ -6,11 +6,11 @@ from prometheus_client.parser import text_string_to_metric_families
 
 from idleness import Busy, Limits, Policy, Run, RuntimeFailure, SleepController, Workspace
 from idleness.durations import HOUR, MINUTE
-from idleness.records import Query
+from idleness.records.queries import Query
 from idleness.testing import FakeRuntime
 from idleness_adapters.fleet.housekeeping import proxy_owner
 from idleness_adapters.fleet.local import LocalFleet
-from idleness_adapters.http.app import create_app
+from idleness_adapters.service.http.app import create_app
 from tests.core.world import T
 from tests.service.served import W
 

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 
 from idleness import NotFound, Report, StoreError
 from idleness.durations import HOUR, SECOND
-from idleness.reports import ReportedLease
+from idleness.evidence.reports import ReportedLease
 from tests.simulation.clocks import pause
 from tests.simulation.world import SKEW, Fault
 

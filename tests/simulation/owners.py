@@ -2,7 +2,7 @@
 
 from contextlib import contextmanager
 
-from idleness.sleep.claims import CLAIM_LASTS
+from idleness.controller.claims import CLAIM_LASTS
 from tests.simulation.world import Promise
 
 

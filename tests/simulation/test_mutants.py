@@ -7,9 +7,12 @@ from functools import partial, partialmethod
 import pytest
 
 from idleness import Gates, Lease, Workspace
-from idleness.leases import Bound
-from idleness.sleep import claims, discovery, drift, due, tending
-from idleness.sleep.runs import Action
+from idleness.controller import claims
+from idleness.controller.inventory import discovery, drift
+from idleness.controller.schedule import chores
+from idleness.evidence.leases import Bound
+from idleness.records import due
+from idleness.records.runs import Action
 from tests.simulation.run import simulate
 from tests.simulation.world import Fault, Promise
 
@@ -100,7 +103,7 @@ def test_without_delivery_a_wake_up_is_missed(monkeypatch, caught):
     async def never(*_):
         pass
 
-    monkeypatch.setattr(tending, "deliver", never)
+    monkeypatch.setattr(chores, "deliver", never)
     assert caught(Promise.WAKE_UP_IS_DELIVERED)
 
 

@@ -18,12 +18,12 @@ from idleness import (
     Wait,
     Workspace,
 )
-from idleness.records import Lane, Query, Snapshot, Switch, Tally
+from idleness.records.parts import Attention
+from idleness.records.queries import Lane, Query, Snapshot, Switch, Tally
+from idleness.records.runs import Kind, Trigger
+from idleness.records.waits import Condition
 from idleness.signals import Opened, Released, TurnStarted
-from idleness.sleep.runs import Kind, Trigger
 from idleness.testing import MemoryStore
-from idleness.waits import Condition
-from idleness.workspace_parts import Attention
 from idleness_adapters.stores import open_store
 from tests.core.world import T, World
 

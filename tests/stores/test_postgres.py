@@ -8,7 +8,7 @@ import pytest
 
 from idleness import IdlenessError, Invalid, Report, SleepController, StoreError, Task
 from idleness.durations import HOUR, MINUTE
-from idleness.records import Lane
+from idleness.records.queries import Lane
 from idleness.signals import Opened
 from idleness_adapters.stores import SqlStore, open_store
 from idleness_adapters.stores.postgres import Postgres

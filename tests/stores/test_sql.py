@@ -9,7 +9,7 @@ import pytest
 
 from idleness import Conflict, Invalid, Reason, SleepController, State, StoreError, Task, Workspace
 from idleness.errors import UnreadableRecord
-from idleness.records import Lane, Query, Switch
+from idleness.records.queries import Lane, Query, Switch
 from idleness.testing import MemoryStore
 from idleness_adapters.stores import open_store
 from idleness_adapters.stores.schema import MIGRATIONS, Migration

@@ -6,7 +6,7 @@ from math import inf
 from typing import Any
 
 from idleness.durations import SECOND, Instant
-from idleness.processes import ToolUse
+from idleness.evidence.processes import ToolUse
 from idleness.signals import AgentEnded, Opened, Prompted, Released, Signal
 from idleness.values import digest
 from idleness_adapters.acp import methods, unannounced, updates

@@ -24,7 +24,7 @@ _CRON = re.compile(r"\s*(?:[\d*/,-]{1,200}\s+){4}[\d*/,-]{1,200}\s*", re.ASCII)
 
 
 @dataclass(frozen=True, slots=True)
-class Scheduler:
+class TimerRules:
     """How one agent fires its timers."""
 
     source: str
@@ -49,7 +49,7 @@ class Firing:
     latest: Instant
 
 
-class Session(Protocol):
+class TimerHost(Protocol):
     """What timers need of a `Track`."""
 
     @property
@@ -66,7 +66,7 @@ class Session(Protocol):
 
 @dataclass(slots=True)
 class _Timer:
-    scheduler: Scheduler
+    scheduler: TimerRules
     cron: str | None
     every: Duration | None
     repeats_until: Instant | None
@@ -81,7 +81,7 @@ class _Timer:
 class Timers:
     """Those of one session."""
 
-    def __init__(self, session: Session) -> None:
+    def __init__(self, session: TimerHost) -> None:
         self._session = session
         self._timers: dict[str, _Timer] = {}
         self._leases = count()
@@ -89,7 +89,7 @@ class Timers:
 
     def set(
         self,
-        scheduler: Scheduler,
+        scheduler: TimerRules,
         name: str,
         *,
         at: Instant | None = None,

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from idleness.durations import Instant
-from idleness.ledger import REMEMBERED
+from idleness.evidence.ledger import REMEMBERED
 from idleness.signals import Opened, Output, Progressed, Released, Settling, Signal, TurnEnded, TurnStarted
 from idleness.values import digest
 from idleness_adapters.acp.timers import Timers

@@ -6,7 +6,7 @@ Nothing here has a visible end, so each lease holds to the ceiling unless other 
 from typing import Any
 
 from idleness.durations import SECOND
-from idleness.processes import ToolUse
+from idleness.evidence.processes import ToolUse
 from idleness.signals import Opened, Settling
 from idleness.values import digest
 from idleness_adapters.acp.dialects import Dialect

@@ -7,8 +7,8 @@ from pydantic import ValidationError
 
 from idleness import Invalid, Policy, Question
 from idleness_adapters.cli.settings import Settings, with_settings
-from idleness_adapters.local.lines import read_lines
-from idleness_adapters.presenting.input_errors import first_problem
+from idleness_adapters.files.lines import read_lines
+from idleness_adapters.text.input_errors import first_problem
 
 
 @click.command()

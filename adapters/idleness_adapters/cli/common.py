@@ -12,12 +12,12 @@ import anyio
 import click
 
 from idleness import SleepController
+from idleness.controller.pauses import NOBODY
 from idleness.durations import SECOND, Instant
-from idleness.sleep.pauses import NOBODY
 from idleness_adapters.cli.settings import Command, Settings, chosen_server, is_typed
+from idleness_adapters.files.home import Home
+from idleness_adapters.files.snapshots import PROXY_RUNTIME, Snapshots
 from idleness_adapters.fleet.local import Fleet, LocalFleet
-from idleness_adapters.local.home import Home
-from idleness_adapters.local.snapshots import PROXY_RUNTIME, Snapshots
 from idleness_adapters.stores import open_store
 
 json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON.")

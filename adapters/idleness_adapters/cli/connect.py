@@ -11,15 +11,15 @@ from idleness import Invalid, Policy, Refused, SystemClock
 from idleness.durations import LONGEST, Duration
 from idleness_adapters.acp.conversation.conversation import Conversation
 from idleness_adapters.acp.dialects import Quirks, dialect_of
-from idleness_adapters.acp.links.pipes import PipeLink
 from idleness_adapters.acp.monitor import Monitor
-from idleness_adapters.acp.proxy.ports import AgentFailure, Keeper
-from idleness_adapters.acp.proxy.proxy import Proxy
-from idleness_adapters.acp.proxy.supervisor import Wiring
 from idleness_adapters.cli.settings import DurationType
 from idleness_adapters.cli.stdio import run_on_stdio, serve
-from idleness_adapters.local.aliases import AliasFiles
-from idleness_adapters.local.home import Home, default_db
+from idleness_adapters.files.aliases import AliasFiles
+from idleness_adapters.files.home import Home, default_db
+from idleness_adapters.proxy.links.pipes import PipeLink
+from idleness_adapters.proxy.ports import AgentFailure, Decider
+from idleness_adapters.proxy.proxy import Proxy
+from idleness_adapters.proxy.supervisor import ProxyContext
 
 
 @click.command()
@@ -50,8 +50,8 @@ def connect(workspace: str, server: str, agent: str | None, wake_timeout: Durati
 
 async def _connect(workspace: str, server: str, agent: str | None, patience: Duration) -> int:
     # Only here, because listing the commands imports this module.
-    from idleness_adapters.acp.links.websocket import GatewayLauncher
-    from idleness_adapters.fleet.client import checked_token, web_address, workspace_path
+    from idleness_adapters.client.http import checked_token, web_address, workspace_path
+    from idleness_adapters.proxy.links.websocket import GatewayLauncher
 
     base, token = web_address("--server", server), checked_token(os.environ.get("IDLENESS_TOKEN", ""))
     url = (
@@ -66,7 +66,9 @@ async def _connect(workspace: str, server: str, agent: str | None, patience: Dur
         PipeLink(sys.stdin.fileno(), sys.stdout.fileno()),
         GatewayLauncher(url, token, clock, patience),
     )
-    proxy = Proxy(Wiring(workspace, client, launcher, conversation, clock, patience), lambda _: Nobody())
+    proxy = Proxy(
+        ProxyContext(workspace, client, launcher, conversation, clock, patience), lambda _: Nobody()
+    )
     try:
         return await serve(proxy)
     except AgentFailure as failure:
@@ -79,7 +81,7 @@ def _behind_a_gateway(agent_name: str) -> type[Quirks]:
     return type("Relayed", (dialect_of(agent_name),), unmoved)
 
 
-class Nobody(Keeper):
+class Nobody(Decider):
     """The service decides about sleep."""
 
     async def before_launch(self) -> None:

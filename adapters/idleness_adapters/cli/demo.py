@@ -14,10 +14,10 @@ from typing import Any
 import click
 import psutil
 
-from idleness.sleep.runs import GATES
+from idleness.records.runs import GATES
 from idleness_adapters.acp.frames import encode
 from idleness_adapters.acp.jsonrpc import Json, part, request
-from idleness_adapters.local.processes import environment_without_ours
+from idleness_adapters.processes.programs import environment_without_ours
 
 _IDLENESS = (sys.executable, "-m", "idleness_adapters")
 _BUILD = "until [ -e finished ]; do sleep 0.1; done\n"

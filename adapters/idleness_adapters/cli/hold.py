@@ -16,7 +16,7 @@ from idleness_adapters.cli.completion import workspace_names
 from idleness_adapters.cli.naming import OWN, here, meant, the_one
 from idleness_adapters.cli.settings import DurationType, Settings, with_settings
 from idleness_adapters.fleet.local import Fleet, LocalFleet
-from idleness_adapters.local.processes import as_a_shell_would
+from idleness_adapters.processes.programs import as_a_shell_would
 
 
 @click.command(context_settings={"allow_interspersed_args": False})

@@ -8,8 +8,8 @@ from pathlib import Path
 import click
 
 from idleness_adapters.cli.settings import Command
-from idleness_adapters.http.tokens import stored_token
-from idleness_adapters.local.home import Home
+from idleness_adapters.files.home import Home
+from idleness_adapters.service.http.tokens import stored_token
 
 
 def address_options(port: int) -> Callable[[Command], Command]:

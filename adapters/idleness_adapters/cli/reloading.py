@@ -9,8 +9,8 @@ import click
 from idleness import Clock, IdlenessError, Invalid, Runtime, SleepController
 from idleness_adapters.cli.runtimes import open_runtimes
 from idleness_adapters.cli.settings import Settings
-from idleness_adapters.http.open_files import fitted
 from idleness_adapters.runtimes.steps import NoRuntime
+from idleness_adapters.service.http.open_files import fitted
 
 log = logging.getLogger("idleness")
 

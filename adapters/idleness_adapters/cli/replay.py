@@ -9,13 +9,13 @@ import click
 
 from idleness import Policy
 from idleness.durations import SECOND, Instant
-from idleness.ledger import TURN
-from idleness_adapters.acp.replay import Replay, Sleep, Totals, Work
-from idleness_adapters.acp.traces import read_trace
+from idleness.evidence.ledger import TURN
 from idleness_adapters.cli.common import json_option, plain, print_table
 from idleness_adapters.cli.settings import Settings, with_settings
-from idleness_adapters.page.replayed import replay_page
-from idleness_adapters.presenting import sentences
+from idleness_adapters.service.page.replayed import replay_page
+from idleness_adapters.text import sentences
+from idleness_adapters.traces.recording import read_trace
+from idleness_adapters.traces.replay import Replay, Sleep, Totals, Work
 
 
 @click.command()

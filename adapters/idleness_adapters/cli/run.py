@@ -16,22 +16,22 @@ import click
 from idleness import Invalid, Policy, Refused
 from idleness.durations import Duration
 from idleness_adapters.acp.conversation.conversation import Conversation
-from idleness_adapters.acp.keepers.local import LocalKeeper, Storage
-from idleness_adapters.acp.links.child import ChildLauncher
-from idleness_adapters.acp.links.pipes import PipeLink
 from idleness_adapters.acp.monitor import Monitor
-from idleness_adapters.acp.proxy.ports import AgentFailure, Control, Keeper
-from idleness_adapters.acp.proxy.proxy import Proxy
-from idleness_adapters.acp.proxy.supervisor import Wiring
 from idleness_adapters.cli.settings import DurationType, Settings, with_settings
 from idleness_adapters.cli.stdio import run_on_stdio, serve
-from idleness_adapters.cli.subreaper import Subreaper
+from idleness_adapters.files.aliases import AliasFiles
+from idleness_adapters.files.events import EventLog, InUse
+from idleness_adapters.files.home import Home
+from idleness_adapters.files.proxy_name import ProxyName
+from idleness_adapters.files.snapshots import Snapshots
 from idleness_adapters.head_start import HeadStart, default_name, environment_for, folder
-from idleness_adapters.local.aliases import AliasFiles
-from idleness_adapters.local.events import EventLog, InUse
-from idleness_adapters.local.home import Home
-from idleness_adapters.local.names import ProxyName
-from idleness_adapters.local.snapshots import Snapshots
+from idleness_adapters.processes.subreaper import Subreaper
+from idleness_adapters.proxy.deciders.local import LocalDecider, Storage
+from idleness_adapters.proxy.links.child import ChildLauncher
+from idleness_adapters.proxy.links.pipes import PipeLink
+from idleness_adapters.proxy.ports import AgentFailure, Control, Decider
+from idleness_adapters.proxy.proxy import Proxy
+from idleness_adapters.proxy.supervisor import ProxyContext
 from idleness_adapters.stores import open_store
 
 log = logging.getLogger("idleness")
@@ -133,11 +133,11 @@ async def _run(settings: Settings, options: _Options, head_start: HeadStart | No
     home, store, workspace = Home(settings.db), open_store(settings.db), _workspace(options)
     recorder = None
     if options.record:
-        from idleness_adapters.acp.traces import Recorder
+        from idleness_adapters.traces.recording import Recorder
 
         recorder = Recorder(options.record)
     subreaper = Subreaper.become(head_start.mark if head_start else None)
-    wiring = Wiring(
+    context = ProxyContext(
         workspace,
         PipeLink(sys.stdin.fileno(), sys.stdout.fileno()),
         ChildLauncher(
@@ -154,7 +154,7 @@ async def _run(settings: Settings, options: _Options, head_start: HeadStart | No
     )
     async with AsyncExitStack() as stack:
         if options.server:
-            make_keeper = _reporting(stack, options, options.server, workspace, settings.policy, home)
+            make_decider = _reporting(stack, options, options.server, workspace, settings.policy, home)
         else:
             stack.push_async_callback(store.close)
             name, snapshots = (
@@ -174,14 +174,14 @@ async def _run(settings: Settings, options: _Options, head_start: HeadStart | No
                 str(folder()),
                 store.reopen,
             )
-            make_keeper = partial(LocalKeeper, storage=storage)
+            make_decider = partial(LocalDecider, storage=storage)
             await name.claim(store.clock)
         if recorder:
             stack.callback(recorder.flush)
         beside = [recorder.flush_often] if recorder else []
         try:
             return await serve(
-                Proxy(wiring, make_keeper), *beside, child_exited=subreaper.reap if subreaper else None
+                Proxy(context, make_decider), *beside, child_exited=subreaper.reap if subreaper else None
             )
         except AgentFailure as failure:
             raise _CannotRun(str(failure)) from None
@@ -210,8 +210,10 @@ def _events(stack: AsyncExitStack, path: Path | None) -> EventLog | None:
 
 def _reporting(
     stack: AsyncExitStack, options: _Options, url: str, workspace: str, policy: Policy, home: Home
-) -> Callable[[Control], Keeper]:
-    from idleness_adapters.acp.keepers.reporting import ReportingKeeper  # httpx is large, and seldom needed.
+) -> Callable[[Control], Decider]:
+    from idleness_adapters.proxy.deciders.reporting import (
+        ReportingDecider,  # httpx is large, and seldom needed.
+    )
     from idleness_adapters.reporter import DEFAULT_SESSION, Reporter
 
     if options.snapshot or options.events or policy.observe:
@@ -226,4 +228,4 @@ def _reporting(
         if lock is None:
             raise Refused(f"another proxy is reporting as {session!r}: give this one another --session")
         stack.callback(lock.release)
-    return partial(ReportingKeeper, reporter=reporter)
+    return partial(ReportingDecider, reporter=reporter)

@@ -5,13 +5,13 @@ from collections.abc import Iterator
 import click
 
 from idleness import NotFound, Run
-from idleness.sleep.runs import Receipt
+from idleness.records.runs import Receipt
 from idleness_adapters.cli.common import json_option, local_time, name_unreadable, on_fleet, plain, print_json
 from idleness_adapters.cli.completion import workspace_names
 from idleness_adapters.cli.naming import meant
 from idleness_adapters.cli.settings import Settings, with_settings
 from idleness_adapters.fleet.local import Fleet
-from idleness_adapters.presenting import history, sentences
+from idleness_adapters.text import history, sentences
 
 _MOST = 1000
 

@@ -11,13 +11,13 @@ from pydantic import ValidationError
 from idleness import Clock, Invalid
 from idleness_adapters.cli.listening import extra
 from idleness_adapters.cli.settings import Model, Settings, check_keys
-from idleness_adapters.local.home import Home
-from idleness_adapters.local.snapshots import PROXY_RUNTIME
-from idleness_adapters.presenting.input_errors import first_problem
+from idleness_adapters.files.home import Home
+from idleness_adapters.files.snapshots import PROXY_RUNTIME
 from idleness_adapters.runtimes.command import CommandRuntime, Commands
 from idleness_adapters.runtimes.fences import Fences
 from idleness_adapters.runtimes.steps import ConfiguredRuntime, Step
 from idleness_adapters.runtimes.webhook import Webhook, WebhookRuntime
+from idleness_adapters.text.input_errors import first_problem
 
 
 @asynccontextmanager

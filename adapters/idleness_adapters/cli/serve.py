@@ -13,18 +13,18 @@ import click
 
 from idleness import Limits, Policy, Retention, SleepController, SystemClock
 from idleness.durations import DAY, Duration
-from idleness.workspace_parts import Replica
+from idleness.records.parts import Replica
 from idleness_adapters.cli.listening import address_options, admin_token, extra, read_token
 from idleness_adapters.cli.reloading import Configuration
 from idleness_adapters.cli.settings import DurationType, Settings, with_settings
-from idleness_adapters.fleet.client import web_address
+from idleness_adapters.client.http import web_address
+from idleness_adapters.files.events import EventLog
+from idleness_adapters.files.home import Home
 from idleness_adapters.fleet.housekeeping import keep_house
 from idleness_adapters.fleet.local import LocalFleet
-from idleness_adapters.http.logs import log_run, start_logging
-from idleness_adapters.http.tokens import Tokens
-from idleness_adapters.local.events import EventLog
-from idleness_adapters.local.home import Home
 from idleness_adapters.runtimes.fences import Fences
+from idleness_adapters.service.http.logs import log_run, start_logging
+from idleness_adapters.service.http.tokens import Tokens
 from idleness_adapters.stores import open_store
 
 log = logging.getLogger("idleness")
@@ -76,7 +76,7 @@ def serve(
       idleness serve --config fleet.toml --idle-after 10m
     """
     with extra("server"):
-        from idleness_adapters.http.server import listen
+        from idleness_adapters.service.http.server import listen
 
     with listen(host, port) as listener:
         start_logging(log_level)
@@ -91,9 +91,9 @@ async def _serve(
     advertise: str | None,
 ) -> None:
     with extra("server"):
-        from idleness_adapters.gateway.gateway import Gateway
-        from idleness_adapters.http.app import create_app
-        from idleness_adapters.http.server import reachable_url, serve_until_signal, url_of
+        from idleness_adapters.service.gateway.gateway import Gateway
+        from idleness_adapters.service.http.app import create_app
+        from idleness_adapters.service.http.server import reachable_url, serve_until_signal, url_of
 
     home, store = Home(settings.db), open_store(settings.db)
     async with AsyncExitStack() as stack:

@@ -16,9 +16,9 @@ from pydantic.fields import FieldInfo
 
 from idleness import Invalid, Limits, Policy, Retention
 from idleness.durations import format_duration, parse_duration
-from idleness_adapters.local.home import place_of
-from idleness_adapters.presenting.input_errors import first_problem, unknown
-from idleness_adapters.presenting.policies import is_duration
+from idleness_adapters.files.home import place_of
+from idleness_adapters.text.input_errors import first_problem, unknown
+from idleness_adapters.text.policies import is_duration
 
 Model = TypeVar("Model", bound=BaseModel)
 Command = Callable[..., Any]

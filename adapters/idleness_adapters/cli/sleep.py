@@ -11,7 +11,7 @@ from idleness_adapters.cli.completion import workspace_names
 from idleness_adapters.cli.naming import meant
 from idleness_adapters.cli.settings import Settings, with_settings
 from idleness_adapters.fleet.local import Fleet
-from idleness_adapters.presenting import history, sentences
+from idleness_adapters.text import history, sentences
 
 _AT_ONCE = 8
 """Well within a service's default `concurrent_sleeps`, beyond which it refuses."""

@@ -6,13 +6,13 @@ from typing import Any
 import click
 
 from idleness import Invalid, Selection, State
+from idleness.controller.controller import Summary
 from idleness.durations import format_duration
-from idleness.sleep.controller import Summary
 from idleness_adapters.cli.common import json_option, name_unreadable, on_fleet, print_json, print_table
 from idleness_adapters.cli.settings import Settings, with_settings
 from idleness_adapters.fleet.local import Fleet
-from idleness_adapters.presenting import explaining
-from idleness_adapters.presenting.views import WorkspaceView
+from idleness_adapters.text import explaining
+from idleness_adapters.text.views import WorkspaceView
 
 _COLUMNS: dict[str, Callable[[WorkspaceView], object]] = {
     "WORKSPACE": lambda view: view.id,

@@ -9,8 +9,8 @@ from collections.abc import Awaitable, Callable, Coroutine
 
 import anyio
 
-from idleness_adapters.acp.proxy.proxy import Proxy
-from idleness_adapters.local.processes import as_a_shell_would
+from idleness_adapters.processes.programs import as_a_shell_would
+from idleness_adapters.proxy.proxy import Proxy
 
 
 def run_on_stdio(main: Callable[[], Awaitable[int]]) -> None:

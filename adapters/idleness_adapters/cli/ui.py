@@ -8,7 +8,7 @@ import click
 from idleness_adapters.cli.common import local_fleet
 from idleness_adapters.cli.listening import address_options, admin_token, extra, read_token
 from idleness_adapters.cli.settings import Settings, with_settings
-from idleness_adapters.local.home import Home
+from idleness_adapters.files.home import Home
 
 PORT = 4354
 
@@ -26,7 +26,7 @@ def ui(settings: Settings, host: str, port: int) -> None:
       idleness ui
     """
     with extra("server"):
-        from idleness_adapters.http.server import listen
+        from idleness_adapters.service.http.server import listen
 
     with listen(host, port) as listener:
         anyio.run(_serve, settings, listener)
@@ -34,8 +34,8 @@ def ui(settings: Settings, host: str, port: int) -> None:
 
 async def _serve(settings: Settings, listener: socket.socket) -> None:
     with extra("server"):
-        from idleness_adapters.http.app import create_app
-        from idleness_adapters.http.server import serve_until_signal, url_of
+        from idleness_adapters.service.http.app import create_app
+        from idleness_adapters.service.http.server import serve_until_signal, url_of
 
     async with local_fleet(settings) as fleet:
         token, token_file = admin_token(Home(settings.db))

@@ -9,8 +9,8 @@ from idleness_adapters.cli.completion import workspace_names
 from idleness_adapters.cli.naming import meant
 from idleness_adapters.cli.settings import Settings, with_settings
 from idleness_adapters.fleet.local import Fleet
-from idleness_adapters.presenting import history, troubles
-from idleness_adapters.presenting.explaining import RUNS, explain
+from idleness_adapters.text import history, troubles
+from idleness_adapters.text.explaining import RUNS, explain
 
 
 @click.command()

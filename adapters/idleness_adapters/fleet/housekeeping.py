@@ -5,10 +5,10 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 
 from idleness import IdlenessError, NotFound, Retention, SleepController, StoreError
+from idleness.controller.pruning import Pruned
 from idleness.durations import MINUTE
-from idleness.sleep.pruning import Pruned
-from idleness_adapters.local.events import EventLog
-from idleness_adapters.local.home import Home
+from idleness_adapters.files.events import EventLog
+from idleness_adapters.files.home import Home
 
 log = logging.getLogger("idleness")
 

@@ -17,20 +17,20 @@ from idleness import (
     State,
     Workspace,
 )
+from idleness.controller.controller import Summary
+from idleness.controller.pruning import Pruned
 from idleness.durations import LONGEST, SECOND, Duration, Instant, format_duration
 from idleness.errors import UnreadableRecord
-from idleness.records import Listing
-from idleness.sleep.controller import Summary
-from idleness.sleep.pruning import Pruned
-from idleness.sleep.runs import Kind, Phase
+from idleness.records.parts import LocalProxy
+from idleness.records.queries import Listing
+from idleness.records.runs import Kind, Phase
 from idleness.values import replace
-from idleness.workspace_parts import Resident
+from idleness_adapters.files.home import Home
 from idleness_adapters.fleet.housekeeping import gc, proxy_owner, retire_dead_proxies
-from idleness_adapters.local.home import Home
-from idleness_adapters.local.memory import held_by, swap_frees_memory, under
-from idleness_adapters.local.processes import still_runs
-from idleness_adapters.presenting import sentences
-from idleness_adapters.presenting.views import Alarm, Holds, WorkspaceView
+from idleness_adapters.processes.memory import held_by, swap_frees_memory, under
+from idleness_adapters.processes.programs import still_runs
+from idleness_adapters.text import sentences
+from idleness_adapters.text.views import Alarm, Holds, WorkspaceView
 
 _POLL, _POLL_OURS = SECOND // 20, SECOND // 4
 _PATIENCE = 10 * SECOND
@@ -56,7 +56,7 @@ class Fleet(Protocol):
     async def ids(self, *, after: str, ended: bool, limit: int) -> list[str]:
         """Only the ids of a page, and with them those that cannot be read."""
 
-    async def residents(self) -> dict[str, Resident]:
+    async def residents(self) -> dict[str, LocalProxy]:
         """The proxies that are running on this machine, by their workspace. A service has none."""
         return {}
 
@@ -145,7 +145,7 @@ class LocalFleet(Fleet):
         page = await self.controller.workspaces.page(Selection(ended=ended), after=after, limit=limit)
         return [*(each.id for each in page), *page.unreadable]
 
-    async def residents(self) -> dict[str, Resident]:
+    async def residents(self) -> dict[str, LocalProxy]:
         return {each.id: each.resident for each in await self._proxies() if each.resident}
 
     async def memory_freed(self) -> int | None:

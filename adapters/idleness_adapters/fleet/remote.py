@@ -7,15 +7,15 @@ import httpx
 from pydantic import ValidationError
 
 from idleness import Retention, Run, Selection, SleepRefused
+from idleness.controller.controller import Summary
+from idleness.controller.pruning import Pruned
 from idleness.durations import Duration, Instant
-from idleness.records import Listing
-from idleness.sleep.controller import Summary
-from idleness.sleep.pruning import Pruned
-from idleness.sleep.runs import Kind
+from idleness.records.queries import Listing
+from idleness.records.runs import Kind
 from idleness.values import Value
-from idleness_adapters.fleet.client import Unavailable, connect, error_of, unreachable, workspace_path
+from idleness_adapters.client.http import Unavailable, connect, error_of, unreachable, workspace_path
 from idleness_adapters.fleet.local import Fleet, wake_failed
-from idleness_adapters.presenting.views import Alarm, Holds, WorkspaceView
+from idleness_adapters.text.views import Alarm, Holds, WorkspaceView
 
 V = TypeVar("V", bound=Value)
 

@@ -17,9 +17,8 @@ from anyio.abc import Process
 from pydantic import BaseModel, ConfigDict, Field
 
 from idleness import Busy, Call, Degraded, Fenced, Invalid, RuntimeFailure, Saved, Wait
-from idleness_adapters.acp.links.child import ChildLauncher
-from idleness_adapters.local.processes import environment_without_ours
-from idleness_adapters.presenting.views import WaitView
+from idleness_adapters.processes.programs import environment_without_ours
+from idleness_adapters.proxy.links.child import ChildLauncher
 from idleness_adapters.runtimes.fences import Fences
 from idleness_adapters.runtimes.steps import (
     FENCED_STEPS,
@@ -30,6 +29,7 @@ from idleness_adapters.runtimes.steps import (
     SteppedRuntime,
     presence,
 )
+from idleness_adapters.text.views import WaitView
 
 _EXIT_CODES: dict[tuple[Step, int], type[RuntimeFailure]] = {
     ("verify", os.EX_DATAERR): Degraded,

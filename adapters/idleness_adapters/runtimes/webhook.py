@@ -13,9 +13,8 @@ from pydantic import BaseModel, ConfigDict, Field, ValidationError
 
 from idleness import Busy, Call, Clock, Degraded, Fenced, Invalid, RuntimeFailure, Saved, Wait
 from idleness.durations import HOUR, SECOND, Duration, Instant
-from idleness.reports import Count
-from idleness_adapters.fleet.client import http_client, web_address
-from idleness_adapters.presenting.views import WaitView
+from idleness.evidence.reports import Count
+from idleness_adapters.client.http import http_client, web_address
 from idleness_adapters.runtimes.fences import Fences
 from idleness_adapters.runtimes.steps import (
     FENCED_STEPS,
@@ -26,6 +25,7 @@ from idleness_adapters.runtimes.steps import (
     SteppedRuntime,
     presence,
 )
+from idleness_adapters.text.views import WaitView
 
 _DONE = (200, 201, 204)
 """Not 202, which promises only that the step will be done."""

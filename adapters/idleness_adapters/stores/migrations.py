@@ -8,8 +8,8 @@ from contextlib import suppress
 from pydantic import ValidationError
 
 from idleness.errors import StoreError
-from idleness.selection import search_terms
-from idleness.workspace import Workspace
+from idleness.records.selection import search_terms
+from idleness.records.workspace import Workspace
 from idleness_adapters.stores.database import Database, Statements
 from idleness_adapters.stores.schema import MIGRATIONS
 

@@ -1,6 +1,6 @@
 """The schema, as numbered migrations. A released one is never edited: add another.
 
-Each record's table holds its JSON, its version, and copies of the attributes in `idleness.records.INDEXED`.
+Each record's table holds its JSON, its version, and copies of the attributes in `records.queries.INDEXED`.
 Two more tables are kept by triggers, so that they follow every writer: an older release too, or a person
 who removes a row. `tallies` has the fleet's counts, and `listing` the little that a search must read.
 """

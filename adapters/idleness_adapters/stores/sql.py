@@ -11,13 +11,13 @@ from pydantic import ValidationError
 from idleness.durations import Instant
 from idleness.errors import Conflict, Invalid, StoreError, UnreadableRecord
 from idleness.ports import Store
-from idleness.records import INDEXED, Hints, Lane, Query, R, Record, Snapshot, Switch, Tally
-from idleness.selection import search_terms
-from idleness.sleep.runs import Run
-from idleness.tasks import Task
+from idleness.records.queries import INDEXED, Hints, Lane, Query, R, Record, Snapshot, Switch, Tally
+from idleness.records.runs import Run
+from idleness.records.selection import search_terms
+from idleness.records.tasks import Task
+from idleness.records.waits import Wait
+from idleness.records.workspace import Workspace
 from idleness.values import replace
-from idleness.waits import Wait
-from idleness.workspace import Workspace
 from idleness_adapters.stores.batching import Batcher
 from idleness_adapters.stores.database import Changes, Database, Row, marks
 from idleness_adapters.stores.migrations import migrate

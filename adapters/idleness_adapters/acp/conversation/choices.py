@@ -15,35 +15,35 @@ _ABOUT_RIGHTS = re.compile(
 )
 
 
-class Choice(NamedTuple):
+class Setting(NamedTuple):
     method: str
     name: str
 
 
-MODE, MODEL = Choice(SET_MODE, "mode"), Choice(SET_MODEL, "model")
+MODE, MODEL = Setting(SET_MODE, "mode"), Setting(SET_MODEL, "model")
 
 
 class Choices:
     """Agents show their mode and model twice, the old way and as options. Each is kept here once."""
 
     def __init__(self) -> None:
-        self.values: dict[Choice, Any] = {}
+        self.values: dict[Setting, Any] = {}
         """What the running agent has said."""
-        self.owed: dict[Choice, Any] = {}
+        self.owed: dict[Setting, Any] = {}
         """What stood before a sleep, and is not yet back."""
         self.listed: list[Json] | None = None
         """The options in full, as the running agent last gave them."""
         self.claimed_mode: str | None = None
         """A wider mode that the agent seemed to announce, and that a wake therefore does not restore."""
-        self._passed_through: list[dict[Choice, Any]] = []
+        self._passed_through: list[dict[Setting, Any]] = []
         """The states of our restoring. The agent may announce them late, and none is news to the client."""
         self._heard_mode: str | None = None
         self._shown: Json = {}
-        self._picked: set[Choice] = set()
+        self._picked: set[Setting] = set()
         """Somebody chose these. The rest are defaults."""
-        self._changed: set[Choice] = set()
-        self._accepted: set[Choice] = set()
-        self._categories: dict[Choice, str | None] = {}
+        self._changed: set[Setting] = set()
+        self._accepted: set[Setting] = set()
+        self._categories: dict[Setting, str | None] = {}
         self._mode = MODE
 
     def read(self, state: Json) -> None:
@@ -75,11 +75,11 @@ class Choices:
         return shown
 
     @property
-    def mode(self) -> Choice:
+    def mode(self) -> Setting:
         return self._mode
 
     @property
-    def model(self) -> Choice:
+    def model(self) -> Setting:
         return next(iter(self._of("model")), MODEL)
 
     def updated(self, update: Json) -> bool:
@@ -152,17 +152,17 @@ class Choices:
         self.owed, self.values, self._accepted = {**self.values, **self.owed}, {}, set()
         self.listed, self._passed_through = None, []
 
-    def settle(self) -> dict[Choice, Any]:
+    def settle(self) -> dict[Setting, Any]:
         """Stop owing what is back, and what the session can do without. Return the latter."""
         missing = {choice: self.owed[choice] for choice in self.missing()}
         self.values = {each: value for each, value in self.owed.items() if each not in missing} | self.values
         self.owed = {choice: value for choice, value in missing.items() if self._is_needed(choice)}
         return {choice: value for choice, value in missing.items() if choice not in self.owed}
 
-    def missing(self) -> list[Choice]:
+    def missing(self) -> list[Setting]:
         """A model resets the options that depend on it, so it comes first. The mode has the last word."""
 
-        def differs(choice: Choice) -> bool:
+        def differs(choice: Setting) -> bool:
             if choice in self.values:
                 return bool(self.values[choice] != self.owed[choice])
             # The agent does not say. One that nobody ever changed is still its default.
@@ -171,7 +171,7 @@ class Choices:
         ranks = {"model": 0, "mode": 2}
         return sorted(filter(differs, self.owed), key=lambda each: ranks.get(self._category(each), 1))
 
-    def params(self, choice: Choice, version: int) -> Json:
+    def params(self, choice: Setting, version: int) -> Json:
         """For the request that restores it."""
         value = self.owed[choice]
         if choice.method != SET_OPTION:
@@ -179,7 +179,7 @@ class Choices:
         kind = {"type": "boolean"} if isinstance(value, bool) else {"type": "id"} if version > 1 else {}
         return {"configId": choice.name, "value": value, **kind}
 
-    def _accept(self, method: str, params: Json, result: Json) -> Choice:
+    def _accept(self, method: str, params: Json, result: Json) -> Setting:
         if method == SET_MODEL:
             choice = MODEL
             self._set_model(params.get("modelId"))
@@ -187,24 +187,24 @@ class Choices:
             choice = self._mode
             self._set(choice, params.get("modeId"))
         else:
-            choice = Choice(method, text(params, "configId") or "")
+            choice = Setting(method, text(params, "configId") or "")
             self._set(choice, params.get("value"))
         self._changed.add(choice)
         self._accepted.add(choice)
         self.read(result)
         return choice
 
-    def _is_needed(self, choice: Choice) -> bool:
+    def _is_needed(self, choice: Setting) -> bool:
         """To go without it could widen the agent's rights, or overrule a choice that can be made again."""
         offered = choice in self.values or choice.method != SET_OPTION
         return bool(_ABOUT_RIGHTS.search(f"{choice.name} {self._category(choice)}")) or (
             choice in self._picked and offered
         )
 
-    def _is_echo(self, announced: Mapping[Choice, Any]) -> bool:
+    def _is_echo(self, announced: Mapping[Setting, Any]) -> bool:
         return any(announced.items() <= state.items() for state in self._passed_through)
 
-    def _category(self, choice: Choice) -> str:
+    def _category(self, choice: Setting) -> str:
         return choice.name if choice in (MODE, MODEL) else self._categories.get(choice) or ""
 
     def _read_options(self, state: Json) -> None:
@@ -228,20 +228,20 @@ class Choices:
         self.values[MODEL] = model
         self._changed.add(MODEL)
 
-    def _set(self, choice: Choice, value: Any) -> None:
+    def _set(self, choice: Setting, value: Any) -> None:
         if self.values.get(choice, value) != value:
             self._changed.add(choice)
         self.values[choice] = value
 
-    def _of(self, category: str) -> list[Choice]:
+    def _of(self, category: str) -> list[Setting]:
         return [choice for choice in self.values if self._categories.get(choice) == category]
 
 
-def _choice_of(option: Json) -> Choice:
-    return Choice(SET_OPTION, text(option, "id") or text(option, "configId") or "")
+def _choice_of(option: Json) -> Setting:
+    return Setting(SET_OPTION, text(option, "id") or text(option, "configId") or "")
 
 
-def _stated(state: Json) -> dict[Choice, Any]:
+def _stated(state: Json) -> dict[Setting, Any]:
     values = {_choice_of(option): option.get("currentValue") for option in parts(state, "configOptions")}
     return {choice: value for choice, value in values.items() if choice.name and value is not None}
 

@@ -15,7 +15,7 @@ _TRACING = ("traceparent", "tracestate", "baggage")
 
 
 @dataclass(frozen=True, slots=True)
-class Step:
+class SetupRequest:
     """A request that each new process must be sent."""
 
     method: str
@@ -34,13 +34,13 @@ class Setup:
         """It can close a session, and reopen it."""
         self.agent_name = ""
         self.reopens_by: tuple[str, ...] = ()
-        self.subscriptions: dict[str, Step] = {}
+        self.subscriptions: dict[str, SetupRequest] = {}
         """By the id that the client knows."""
         self.subscription_ids = Aliases("subscriptionId")
-        self.owed: dict[str, Step] = {}
+        self.owed: dict[str, SetupRequest] = {}
         """The logins and providers that the running process has yet to be given, by subject and in order."""
-        self._steps: dict[str, Step] = {}
-        self._withheld: Step | None = None
+        self._steps: dict[str, SetupRequest] = {}
+        self._withheld: SetupRequest | None = None
 
     @property
     def takes_notices(self) -> bool:
@@ -67,10 +67,10 @@ class Setup:
         if subject := subject_of(method, params):
             self.forget(subject)
             if not methods.is_logout(method):
-                self._steps[subject] = Step(method, params)
+                self._steps[subject] = SetupRequest(method, params)
         elif methods.verb(method) == "subscribe":
             id = text(result, "subscriptionId") or _unnamed(method, params)
-            self.subscriptions[id] = Step(method, params)
+            self.subscriptions[id] = SetupRequest(method, params)
             bounded(self.subscriptions)
         elif methods.verb(method) == "unsubscribe":
             self.subscriptions.pop(id := text(params, "subscriptionId") or _unnamed(method, params), None)

@@ -7,7 +7,7 @@ from idleness.durations import DAY, MINUTE, SECOND
 from idleness_adapters.acp.dialects import ToolCall
 from idleness_adapters.acp.jsonrpc import Json, number, part, text
 from idleness_adapters.acp.redaction import OTHER, Shape, opaque, scalar
-from idleness_adapters.acp.timers import Scheduler, cron_in
+from idleness_adapters.acp.timers import TimerRules, cron_in
 from idleness_adapters.acp.track import Track
 
 TIMER = "claude_timer"
@@ -23,7 +23,7 @@ RESPONSE: dict[str, Shape] = {
     **dict.fromkeys(("recurring", "nextFireAt", "scheduledFor"), scalar),
 }
 
-_SCHEDULER = Scheduler(TIMER, late_share=0.5, late_limit=30 * MINUTE, early=90 * SECOND, expires=7 * DAY)
+_SCHEDULER = TimerRules(TIMER, late_share=0.5, late_limit=30 * MINUTE, early=90 * SECOND, expires=7 * DAY)
 _INTERVALS = {"*/5 * * * *": 5 * MINUTE - 15 * SECOND}
 """It runs this one from each firing, a little short, to keep its prompt in the API's cache."""
 _CREATED = re.compile(r"Scheduled [\w-]+ (?:task|job) (\w+)")

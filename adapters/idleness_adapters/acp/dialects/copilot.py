@@ -13,11 +13,11 @@ from idleness.durations import DAY, SECOND, Duration, Instant, parse_duration
 from idleness_adapters.acp.dialects import Dialect
 from idleness_adapters.acp.jsonrpc import Json, part
 from idleness_adapters.acp.redaction import OTHER, Shape
-from idleness_adapters.acp.timers import Scheduler
+from idleness_adapters.acp.timers import TimerRules
 
 TIMER = "copilot_timer"
 
-_SCHEDULER = Scheduler(TIMER, unseen_turns=True)
+_SCHEDULER = TimerRules(TIMER, unseen_turns=True)
 _RELATIVE = re.compile(r"Scheduled #(\d{1,9}) (after|every) (\d[\ddhms ]{0,20}[dhms]) →")
 _OTHERWISE = re.compile(r"(?:Scheduled|Created self-paced schedule) #(\d{1,9}) ")
 """One that was asked for in words. Its cron is only described, so no firing after the first can be told."""

@@ -7,11 +7,11 @@ from idleness.durations import DAY, MINUTE, SECOND
 from idleness_adapters.acp.dialects import Dialect, ToolCall
 from idleness_adapters.acp.jsonrpc import Json, text
 from idleness_adapters.acp.redaction import OTHER, Shape, opaque
-from idleness_adapters.acp.timers import Scheduler, cron_in, instant
+from idleness_adapters.acp.timers import TimerRules, cron_in, instant
 
 TIMER = "kimi_timer"
 
-_SCHEDULER = Scheduler(
+_SCHEDULER = TimerRules(
     TIMER, late_share=0.1, late_limit=15 * MINUTE, early=90 * SECOND, expires=7 * DAY, unseen_turns=True
 )
 _CREATED = re.compile(

@@ -14,7 +14,7 @@ from idleness_adapters.acp.dialects import Cleared, Dialect, ToolCall
 from idleness_adapters.acp.jsonrpc import Json, part, parts, text
 from idleness_adapters.acp.methods import PERMISSION
 from idleness_adapters.acp.redaction import OTHER, Shape, one_of, opaque, scalar
-from idleness_adapters.acp.timers import Scheduler, cron_in, instant
+from idleness_adapters.acp.timers import TimerRules, cron_in, instant
 from idleness_adapters.acp.track import Track, bounded
 
 LISTED, STARTED, TIMER = "qwen_task", "qwen_background", "qwen_timer"
@@ -31,7 +31,7 @@ _CANCELLED = re.compile(r"Cancelled (\w+)$")
 _TIMERS_PROMPTS = ("cron", "loop")
 _USUAL_EXPIRY = "Auto-expires after 7 days"
 _INPUT: Shape = {"cron": cron_in, "recurring": scalar}
-_SCHEDULER = Scheduler(TIMER, late_share=0.1, late_limit=15 * MINUTE, early=90 * SECOND)
+_SCHEDULER = TimerRules(TIMER, late_share=0.1, late_limit=15 * MINUTE, early=90 * SECOND)
 _ANNOUNCES = {
     "qwen/notify/session/mode-update": "current_mode_update",
     "qwen/notify/session/model-update": "current_model_update",

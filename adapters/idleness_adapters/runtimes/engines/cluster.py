@@ -29,7 +29,7 @@ _PING_SECONDS = 30
 """A load balancer would close a quiet connection."""
 
 
-class Refusal(RuntimeFailure):
+class ApiRefusal(RuntimeFailure):
     """The server's answer is not a success."""
 
     def __init__(self, status: int, body: bytes) -> None:
@@ -82,7 +82,7 @@ class Cluster:
         try:
             async with self._ask("GET", kind.api) as response:
                 return any(each["name"] == kind.plural for each in (await response.json())["resources"])
-        except Refusal as refusal:
+        except ApiRefusal as refusal:
             if refusal.status == 404:
                 return False
             raise
@@ -91,7 +91,7 @@ class Cluster:
         try:
             async with self._ask("GET", await self._path(kind, name)) as response:
                 return kind.model_validate_json(await response.read())
-        except Refusal as refusal:
+        except ApiRefusal as refusal:
             # A 404 that does not name it comes from something other than the API server.
             if refusal.status == 404 and refusal.about == name:
                 return None
@@ -128,7 +128,7 @@ class Cluster:
         try:
             async with self._ask("PATCH", path, body={"metadata": metadata, "spec": spec}) as response:
                 await response.read()
-        except Refusal as refusal:
+        except ApiRefusal as refusal:
             if refusal.status in (404, 409):
                 return False
             raise
@@ -152,7 +152,7 @@ class Cluster:
                 server_hostname=client.configuration.tls_server_name,
             )
         except aiohttp.WSServerHandshakeError as error:
-            raise Refusal(error.status, f"it refuses {of.plural}/{part}".encode()) from None
+            raise ApiRefusal(error.status, f"it refuses {of.plural}/{part}".encode()) from None
         except aiohttp.ClientError as error:
             raise RuntimeFailure(f"cannot reach {place}: {error}", cause=Cause.UNREACHABLE) from None
 
@@ -187,7 +187,7 @@ class Cluster:
                 response = await send()
             async with response:
                 if not response.ok:
-                    raise Refusal(response.status, await response.read())
+                    raise ApiRefusal(response.status, await response.read())
                 yield response
         except aiohttp.ClientError as error:
             place = client.configuration.host

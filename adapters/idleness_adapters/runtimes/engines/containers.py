@@ -6,7 +6,7 @@ from pydantic import AliasPath, BaseModel, ConfigDict, Field, model_validator
 from pydantic.alias_generators import to_pascal
 
 from idleness import Cause, Degraded, Effort, Presence, Sighting
-from idleness.effort import payload
+from idleness.evidence.effort import payload
 from idleness_adapters.runtimes.engines.engine import emptied
 from idleness_adapters.runtimes.engines.labels import labelled
 

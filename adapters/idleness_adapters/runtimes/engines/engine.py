@@ -8,7 +8,7 @@ from pathlib import Path, PurePosixPath
 from typing import get_args
 
 from idleness import Call, Cause, Degraded, Invalid, Inventory, RuntimeFailure, Saved
-from idleness_adapters.acp.links.attached import ExecLauncher, Execution
+from idleness_adapters.proxy.links.attached import ExecLauncher, Execution
 from idleness_adapters.runtimes.command import AddedCommands, Arguments, CommandRuntime
 from idleness_adapters.runtimes.fences import Fences
 from idleness_adapters.runtimes.steps import ConfiguredRuntime, OptionalStep

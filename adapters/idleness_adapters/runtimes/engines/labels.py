@@ -10,7 +10,7 @@ from pydantic import TypeAdapter, ValidationError
 from idleness import Policy, Sighting
 from idleness.policy import Overrides
 from idleness_adapters.fleet.names import MAX_LABELS, LabelKey, LabelValue, WorkspaceId
-from idleness_adapters.presenting.input_errors import first_problem, unknown
+from idleness_adapters.text.input_errors import first_problem, unknown
 
 log = logging.getLogger("idleness")
 

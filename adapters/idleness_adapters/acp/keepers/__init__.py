@@ -1,1 +1,0 @@
-"""Who decides about sleep, this process or a service: what implements `Keeper`."""

@@ -1,0 +1,1 @@
+"""The files that we keep or read on this machine."""

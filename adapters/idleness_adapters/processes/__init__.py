@@ -1,0 +1,1 @@
+"""Measuring, freezing and ending this machine's processes."""

@@ -1,0 +1,27 @@
+"""For whatever starts another program."""
+
+import os
+from contextlib import suppress
+
+import psutil
+
+from idleness.durations import SECOND
+from idleness.evidence.processes import Detached
+
+
+def environment_without_ours() -> dict[str, str]:
+    """This process's variables, less `IDLENESS_*`."""
+    return {name: value for name, value in os.environ.items() if not name.startswith("IDLENESS_")}
+
+
+def still_runs(detached: Detached) -> bool:
+    with suppress(psutil.Error):
+        process = psutil.Process(detached.pid)
+        same = abs(process.create_time() * SECOND - detached.since) < 2 * SECOND
+        return same and process.status() != psutil.STATUS_ZOMBIE
+    return False
+
+
+def as_a_shell_would(exit_code: int) -> int:
+    """Python's -N, for a death by signal N, is 128 + N."""
+    return exit_code if exit_code >= 0 else 128 - exit_code

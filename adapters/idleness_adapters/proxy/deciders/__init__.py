@@ -1,0 +1,1 @@
+"""Who decides about sleep, this process or a service: what implements `Decider`."""

@@ -1,0 +1,185 @@
+"""An agent that is a child of this process."""
+
+import asyncio
+import os
+import secrets
+import signal
+import subprocess
+import threading
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from functools import cached_property
+from pathlib import Path
+from typing import Protocol
+
+import anyio
+import psutil
+
+from idleness_adapters.head_start import HeadStart, marked
+from idleness_adapters.processes.guard import Guard
+from idleness_adapters.processes.table import ProcessTable
+from idleness_adapters.processes.tree import Tree
+from idleness_adapters.proxy import ports
+from idleness_adapters.proxy.links.pipes import PipeLink, read_now
+from idleness_adapters.proxy.ports import AgentFailure, AgentLink, Exit, Launcher, Listener
+
+_TO_EXIT = 1
+"""Seconds for which it may outlive its input or its output."""
+
+
+class OrphanAdopter(Protocol):
+    """A process that has one agent, and adopts all that it orphans, whatever their environment."""
+
+    def started(self, *children: subprocess.Popen[bytes]) -> None:
+        """These are no orphans, and their exit codes must be left for them."""
+
+    def adopted(self, process: psutil.Process) -> bool: ...
+
+
+class ChildLauncher(Launcher):
+    """`folder` is looked up at each launch, because the one that we started in may have been replaced.
+
+    The agent stays in our process group, so that a client which signals that group reaches it too.
+    A `remote` command, such as `ssh`, only leads to the agent. It has a session of its own, its processes are
+    not watched, and its standard error serves only to explain its exit.
+    """
+
+    def __init__(
+        self,
+        command: Sequence[str],
+        folder: Path,
+        environment: Mapping[str, str],
+        adopter: OrphanAdopter | None = None,
+        *,
+        end_detached: bool = False,
+        remote: bool = False,
+        head_start: HeadStart | None = None,
+    ) -> None:
+        self._command, self._folder, self._adopter, self._whole = command, folder, adopter, end_detached
+        self._head_start, mark = head_start, head_start.mark if head_start else secrets.token_hex(8)
+        self._table = ProcessTable(mark, adopter.adopted if adopter else None)
+        self._environment, self._remote = marked(environment, folder, mark), remote
+
+    async def launch(self) -> AgentLink:
+        early = self._head_start and self._head_start.take(self._command, self._environment)
+        try:
+            process = early or subprocess.Popen(
+                self._command,
+                0,
+                stdin=subprocess.PIPE,
+                stdout=subprocess.PIPE,
+                stderr=subprocess.PIPE if self._remote else None,
+                cwd=self._folder,
+                env=self._environment,
+                start_new_session=self._remote,
+            )
+            session = process.pid if self._remote else os.getsid(0)
+            self._table.add(process.pid)
+            guard = Guard(process, session, self._table.mark, whole=self._whole)
+        except OSError as error:
+            if not self._folder.is_dir():
+                raise AgentFailure(f"its folder, {self._folder}, is gone: make it again") from error
+            raise AgentFailure(f"cannot run {self._command[0]}: {error.strerror}") from error
+        self._table.leave_out(guard.process.pid)
+        if self._adopter:
+            self._adopter.started(process, guard.process)
+        link = RemoteLink if self._remote else ChildLink
+        return link(process, Tree(self._table, process.pid, session, whole=self._whole), guard)
+
+
+class ChildLink(PipeLink, AgentLink):
+    def __init__(self, process: subprocess.Popen[bytes], tree: Tree, guard: Guard) -> None:
+        self._process, self._tree, self._guard = process, tree, guard
+        assert self._process.stdin is not None
+        assert self._process.stdout is not None
+        self._stdin, self._stdout = self._process.stdin, self._process.stdout
+        os.set_blocking(self._stdin.fileno(), False)
+        super().__init__(self._stdout.fileno(), self._stdin.fileno())
+        self._exited = anyio.Event()
+
+    def listen(self, listener: Listener) -> None:
+        """A process that it left may keep its output open, so its exit is watched for as well."""
+        super().listen(listener)
+
+        def exited() -> None:
+            self._exited.set()
+            listener.ended()
+
+        def wait(process: subprocess.Popen[bytes], loop: asyncio.AbstractEventLoop) -> None:
+            process.wait()
+            with suppress(RuntimeError):  # The loop has closed.
+                loop.call_soon_threadsafe(exited)
+
+        threading.Thread(target=wait, args=(self._process, self._loop), daemon=True).start()
+
+    async def end_input(self) -> None:
+        await self._tree.survey()  # While their parents still show whose they are.
+        self._tree.ending = True
+        self._guard.let_go(self._tree.tied, self._tree.detached)
+        self._stop_writing()
+        self._stdin.close()
+
+    async def exit(self) -> Exit:
+        with anyio.move_on_after(_TO_EXIT):
+            await self._exited.wait()
+        code = self._process.returncode
+        if code is None:
+            return Exit("the agent closed its output")
+        if code < 0:
+            return Exit(f"the agent was killed by signal {-code} ({signal.strsignal(-code)})", code)
+        return Exit(f"the agent exited with code {code}", code)
+
+    async def stop(self) -> None:
+        """Its last words are read and dropped, so that a full pipe cannot hang it."""
+
+        async def drain() -> None:
+            while True:
+                await anyio.wait_readable(self._stdout)
+                if read_now(self._stdout.fileno()) == b"":
+                    return
+
+        self.close()
+        with self._stdout:
+            async with anyio.create_task_group() as group:
+                group.start_soon(drain)
+                if not self._stdin.closed:
+                    await self.end_input()
+                    await self.exit()
+                await self._tree.end()
+                await self.exit()
+                group.cancel_scope.cancel()
+        self._guard.dismiss()
+
+    @property
+    def processes(self) -> Tree | None:
+        return self._tree
+
+    @cached_property
+    def freezer(self) -> ports.Freezer | None:
+        from idleness_adapters.processes.freezer import Freezer  # Late, because most sleeps are stops.
+
+        return Freezer(self._tree, self._guard)
+
+
+class RemoteLink(ChildLink):
+    processes = freezer = None
+
+    def listen(self, listener: Listener) -> None:
+        super().listen(listener)
+        assert self._process.stderr is not None
+        self._stderr, self._last_words = self._process.stderr, b""
+        self._loop.add_reader(self._stderr, self._read_stderr)
+
+    async def exit(self) -> Exit:
+        return (await super().exit()).explained_by(self._last_words)
+
+    async def stop(self) -> None:
+        with self._stderr:
+            await super().stop()
+            self._loop.remove_reader(self._stderr)
+
+    def _read_stderr(self) -> None:
+        if data := read_now(self._stderr.fileno()):
+            self._last_words = (self._last_words + data)[-1024:]
+        elif data is not None:
+            self._loop.remove_reader(self._stderr)

@@ -1,0 +1,243 @@
+"""A proxy, from its start to its end."""
+
+from collections.abc import Callable
+from functools import partial
+
+import anyio
+
+from idleness import Busy, Evidence, Reason, classify_session_idleness
+from idleness.decisions.depth import Loss
+from idleness.durations import SECOND, Duration, Instant, format_duration
+from idleness.evidence.processes import Detached
+from idleness_adapters.acp.jsonrpc import Id, Json, id_of
+from idleness_adapters.acp.observer import is_work
+from idleness_adapters.proxy.agent import Agent
+from idleness_adapters.proxy.dispatcher import Dispatcher
+from idleness_adapters.proxy.ended_work import tell_of_frozen_timers
+from idleness_adapters.proxy.idle_sessions import IdleSessionCloser
+from idleness_adapters.proxy.ports import Control, Decider
+from idleness_adapters.proxy.states import AgentState
+from idleness_adapters.proxy.supervisor import SLEPT, ProxyContext, Supervisor, WakeRequest
+from idleness_adapters.proxy.thawing import ThawTriggers
+from idleness_adapters.proxy.watcher import AgentWatcher
+from idleness_adapters.racing import first_of
+
+_TO_FINISH = 3 * SECOND
+"""For the open requests of a client that has closed our input."""
+_TO_ANSWER = 30 * SECOND
+"""A request that is not work still gets this long for its answer."""
+
+
+class Proxy(Control):
+    def __init__(self, context: ProxyContext, make_decider: Callable[[Control], Decider]) -> None:
+        self.name, self.monitor = context.name, context.conversation.monitor
+        self._context, self._conversation = context, context.conversation
+        self._client, self._clock = context.client, context.clock
+        self._decider = make_decider(self)
+        self._supervisor = Supervisor(context, self._decider, self._changed)
+        self._dispatcher = Dispatcher(context, self._supervisor, self._decider, self._changed)
+        self._watcher = AgentWatcher(context, self._decider, self._changed)
+        self._thaw_triggers = ThawTriggers(context, self._supervisor)
+        self._session_closer = IdleSessionCloser(
+            context, self._supervisor, self._decider, lambda: self._dispatcher.inbox.empty
+        )
+        self._held_up_since: Instant | None = None
+        self._client.listen(self._dispatcher)
+
+    async def start_agent(self) -> None:
+        """Without this, the client's first request starts it. Raises `AgentFailure`."""
+        await self._supervisor.start()
+
+    async def run(self) -> int | None:
+        """Until the client leaves, or this is cancelled. Either way nothing of the agent is left.
+
+        Return the agent's exit code if its exit is how this ended.
+        """
+        async with anyio.create_task_group() as group:
+            keeping = anyio.CancelScope(shield=True)
+            group.start_soon(self._keep, keeping)
+            try:
+                code = await self._converse()
+            finally:
+                with anyio.CancelScope(shield=True):
+                    await self._close()
+                keeping.cancel()
+        return code
+
+    @property
+    def state(self) -> AgentState:
+        return self._supervisor.state
+
+    @property
+    def cannot_reopen(self) -> bool:
+        return self._conversation.cannot_reopen
+
+    @property
+    def losses(self) -> tuple[Loss, ...]:
+        agent, sessions = self._supervisor.agent, self._conversation.sessions.values()
+        known = {
+            Loss.PERMISSION: any(each.standing_answers for each in sessions),
+            Loss.PROCESS: agent and agent.commands.running,
+        }
+        return tuple(loss for loss, applies in known.items() if applies)
+
+    @property
+    def agent_name(self) -> str:
+        return self._conversation.setup.agent_name
+
+    @property
+    def detached(self) -> tuple[Detached, ...]:
+        return self._watcher.detached
+
+    @property
+    def suspended_for(self) -> Duration:
+        return self._watcher.suspended_for
+
+    async def look(self) -> None:
+        if agent := self._supervisor.agent:
+            await self._watcher.look(agent)
+
+    def sessions_to_save(self) -> Json:
+        return self._conversation.to_save()
+
+    def tell(self, sentence: str) -> None:
+        for session in self._conversation.sessions.values():
+            session.tell(sentence)
+
+    async def stop_unless_busy(self, work: int) -> None:
+        """There is no await between its checks and the moment when frames stop crossing."""
+        if self._is_busy(work) or (self._supervisor.agent and self.cannot_reopen):
+            raise Busy
+        await self._supervisor.stop(SLEPT, self._why_unanswered())
+
+    async def freeze_unless_busy(self, work: int) -> None:
+        if self._is_busy(work):
+            raise Busy
+        self._thaw_triggers.begin()
+        tell_of_frozen_timers(self._conversation)
+        await self._supervisor.freeze()
+
+    def thawed(self) -> None:
+        self._supervisor.thaw()
+
+    async def stop_now(self, event: str = SLEPT) -> None:
+        await self._supervisor.stop(event, "it had not answered")
+
+    def will_end(self, why: str) -> None:
+        """`run` is about to be cancelled, and this is what open requests will be told."""
+        self._supervisor.farewell = why
+
+    def open_ids(self) -> set[Id]:
+        """Those of the client's requests that have had no answer."""
+        waiting = (
+            id_of(ask) for incoming in self._dispatcher.inbox.waiting for ask in incoming.asks if "id" in ask
+        )
+        return {*self._conversation.requests.by_client, *waiting}
+
+    async def wake(self) -> None:
+        sessions = [] if self._supervisor.agent else list(self._conversation.sessions.values())
+        await self._supervisor.wake(WakeRequest("it was asked to wake", sessions, strict=False))
+        self._dispatcher.send_held()
+
+    async def settled(self) -> None:
+        await self._supervisor.settled()
+
+    async def _keep(self, scope: anyio.CancelScope) -> None:
+        with scope:
+            await self._decider.run()
+
+    async def _converse(self) -> int | None:
+        code = None
+
+        async def until_nothing_is_left_to_wake() -> None:
+            nonlocal code
+            code = (await self._supervisor.watch(self._attend)).code
+            code = 1 if code is None else code
+            group.cancel_scope.cancel()
+
+        async with anyio.create_task_group() as group:
+            group.start_soon(until_nothing_is_left_to_wake)
+            group.start_soon(self._dispatcher.deliver)
+            self._changed()
+            await self._dispatcher.client_gone.wait()
+            code = await self._finish()
+            group.cancel_scope.cancel()
+        return code
+
+    async def _attend(self, agent: Agent) -> None:
+        frozen = partial(self._supervisor.until, lambda state: state is AgentState.FROZEN)
+        while True:
+            await first_of(
+                frozen, partial(self._watcher.attend, agent), partial(self._session_closer.attend, agent)
+            )
+            await self._thaw_triggers.keep(agent)
+            self._dispatcher.send_held()
+
+    async def _finish(self) -> int | None:
+        """Deliver what the client sent before it left, and then its end of file."""
+        client, agent = self._client, None
+        client.catch_up()
+        self._supervisor.thaw()
+        with self._clock.move_on_after(_TO_FINISH):
+            await self._until(lambda: client.broken or self._dispatcher.inbox.empty)
+            if agent := self._supervisor.agent:
+                await agent.link.flush()
+                self._supervisor.begin_closing()
+                await agent.link.end_input()
+                open_requests = self._conversation.requests
+                await self._until(lambda: agent.gone.is_set() or client.broken or not open_requests.by_client)
+        if agent is None or self.state is not AgentState.CLOSED:
+            return None
+        ended = await agent.link.exit()
+        agent.link.catch_up()
+        return ended.code
+
+    async def _close(self) -> None:
+        self._supervisor.begin_closing()
+        self._dispatcher.refuse_all(self._supervisor.farewell)
+        await self._supervisor.close()
+        await self._client.flush()
+        self._client.close()
+
+    async def _until(self, condition: Callable[[], bool]) -> None:
+        while not condition():
+            await self._clock.sleep(SECOND // 100)
+
+    def _changed(self) -> None:
+        """Apply back-pressure: read from a side only while the other keeps up."""
+        client, agent = self._client, self._supervisor.agent
+        backed_up = self._dispatcher.inbox.full or (agent is not None and agent.link.full)
+        client.flow(not backed_up and self._supervisor.state is not AgentState.CLOSED)
+        if agent:
+            agent.link.flow(not client.full)
+        self._held_up_since = (self._held_up_since or self._clock.now()) if client.full else None
+        if self._supervisor.state is AgentState.FROZEN:
+            self._thaw_triggers.changed()
+        self._decider.changed()
+
+    def _is_busy(self, work: int) -> bool:
+        """Since `work`, or in a way that the classifier cannot see. A forced sleep respects this too."""
+        if agent := self._supervisor.agent:
+            self._client.catch_up()
+            agent.link.catch_up()
+        now, conversation = self._clock.now(), self._conversation
+        reads = (each.since for each in conversation.requests.by_client.values() if not is_work(each.method))
+        # While the client is not reading, the agent's work waits unseen in its pipe.
+        unseen = self._held_up_since is not None and now - self._held_up_since < self.monitor.policy.max_work
+        return (
+            self.monitor.work != work
+            or not self._dispatcher.inbox.empty
+            or self.state is AgentState.WAKING
+            or (self.state is AgentState.AWAKE and conversation.setup.greeting is None)
+            or unseen
+            or any(now - since < _TO_ANSWER for since in reads)
+        )
+
+    def _why_unanswered(self) -> str:
+        now, policy = self._clock.now(), self.monitor.policy
+        verdicts = (
+            classify_session_idleness(Evidence(each), now, policy) for each in self.monitor.sessions.values()
+        )
+        if any(verdict.reason is Reason.TURN_STALE for verdict in verdicts):
+            return f"its turn went stale: no work for {format_duration(policy.stale_turn)}"
+        return "it had not answered"

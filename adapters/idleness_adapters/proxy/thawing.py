@@ -1,0 +1,61 @@
+"""What thaws an agent, other than its client and its decider."""
+
+from contextlib import suppress
+from functools import partial
+
+import anyio
+
+from idleness.durations import MINUTE, SECOND, earliest
+from idleness_adapters.proxy.agent import Agent
+from idleness_adapters.proxy.ports import AgentFailure
+from idleness_adapters.proxy.states import AgentState
+from idleness_adapters.proxy.supervisor import ProxyContext, Supervisor, WakeRequest
+from idleness_adapters.racing import first_of
+
+
+class ThawTriggers:
+    def __init__(self, context: ProxyContext, supervisor: Supervisor) -> None:
+        self._clock, self._monitor, self._supervisor = context.clock, context.conversation.monitor, supervisor
+        self._work, self._worked = 0, anyio.Event()
+
+    def begin(self) -> None:
+        """At the very moment of the freeze."""
+        self._work, self._worked = self._monitor.work, anyio.Event()
+
+    def changed(self) -> None:
+        if self._monitor.work != self._work:
+            self._worked.set()
+
+    async def keep(self, agent: Agent) -> None:
+        """Until it is thawed."""
+        await self._supervisor.settled()
+        while why := await first_of(self._thawed, self._at_work, self._timer_rings, partial(_called, agent)):
+            with suppress(AgentFailure):
+                return await self._supervisor.wake(WakeRequest(why, strict=False))
+            await self._clock.sleep(2 * SECOND)
+        return None
+
+    async def _thawed(self) -> str:
+        await self._supervisor.until(lambda state: state is not AgentState.FROZEN)
+        return ""
+
+    async def _at_work(self) -> str:
+        """It began just before the freeze, or something else has thawed it."""
+        await self._worked.wait()
+        return "it is at work"
+
+    async def _timer_rings(self) -> str:
+        """The decider's alarm comes first, unless its store has failed."""
+        now = self._clock.now()
+        leases = (lease for session in self._monitor.sessions.values() for lease in session.leases.values())
+        at = earliest(*(lease.rings_at for lease in leases if (lease.rings_at or 0) > now))
+        if at is None:
+            await anyio.sleep_forever()
+        while (left := (at or 0) - self._clock.now()) > 0:
+            await self._clock.sleep(min(left, MINUTE))  # A sleep does not count a suspend.
+        return "its timer is due"
+
+
+async def _called(agent: Agent) -> str:
+    await (agent.link.freezer.until_called() if agent.link.freezer else anyio.sleep_forever())
+    return "one of its servers has a caller"

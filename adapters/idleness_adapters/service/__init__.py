@@ -1,0 +1,1 @@
+"""The fleet service: its API, its gateway and its status page."""

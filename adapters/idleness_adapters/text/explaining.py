@@ -1,0 +1,219 @@
+"""All that is said about one workspace, by `status` and `why` and by the status page alike."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+
+from idleness.decisions.depth import Depth
+from idleness.decisions.verdict import Reason
+from idleness.durations import SECOND, Instant, format_duration
+from idleness.errors import Cause
+from idleness.records.outlook import Hindrance
+from idleness.records.runs import Kind, Phase, Run, Trigger
+from idleness.records.states import State
+from idleness.values import Value
+from idleness_adapters.text import sentences, troubles
+from idleness_adapters.text.views import WorkspaceView
+
+_HINDRANCES = {
+    Hindrance.OBSERVING: "it is only being observed",
+    Hindrance.GAVE_UP: "no sleep is attempted until you retry it",
+    Hindrance.HAZARD: "a stop would lose its files",
+    Hindrance.PAUSED: "scheduled sleeps are paused",
+    Hindrance.WAKE_OWED: "a wake has yet to confirm that it runs",
+    Hindrance.ALARM: "an alarm rings before its sleep is due",
+    Hindrance.TIMER: "its agent's timer is too near",
+}
+RUNS = 60
+"""How many of a workspace's runs are read to explain it."""
+_LATE = 10 * SECOND
+"""A sleep that has been due for longer than this is not merely about to begin."""
+
+
+@dataclass(frozen=True)
+class Explanation(Value):
+    state: str
+    verdict: str = ""
+    """Empty where it has no bearing."""
+    blockers: tuple[str, ...] = ()
+    remarks: tuple[str, ...] = ()
+    troubles: tuple[str, ...] = ()
+
+
+def explain(view: WorkspaceView, runs: Sequence[Run]) -> Explanation:
+    """`runs` are its latest, newest first."""
+    if view.ended:
+        return Explanation(f"The proxy of {view.id} has ended.", remarks=(*_of_its_processes(view),))
+    remarks = (
+        *_of_its_sleep(view),
+        *_of_its_times(view),
+        *_of_its_past(view, runs),
+        *_of_its_processes(view),
+    )
+    if view.cause is Cause.MISSING:
+        state = f"{view.id} is missing. It was last known to be {view.state}."
+    else:
+        state = f"{view.id} has been {view.state} for {format_duration(view.now - view.state_since)}."
+    verdict = sentences.verdict(view.verdict) if view.may_sleep else ""
+    return Explanation(state, verdict, (*_blockers(view),), remarks, (*troubles.in_full(view, runs),))
+
+
+def in_brief(view: WorkspaceView) -> str:
+    """Why it is in its state, and what comes next, in a few words."""
+    found = [*troubles.in_brief(view)]
+    if view.may_sleep and view.verdict.reason.holds:
+        found.append(_what_holds(view))
+    elif view.may_sleep and view.hindrances:
+        found.append(f"it stays awake, because {_hindrances(view)}")
+    elif view.sleeps_at is not None:
+        found.append(_next_sleep(view, view.sleeps_at))
+    elif _depth(view) is Depth.FROZEN:
+        found.append("frozen" if view.memory is None else f"frozen, and still holds {size(view.memory)}")
+    elif view.memory_freed:
+        found.append(f"stopped, which freed {size(view.memory_freed)}")
+    if view.alarms and view.state is State.ASLEEP:
+        found.append(f"an alarm rings in {_left(view, view.alarms[0].at)}")
+    return "; ".join(found)
+
+
+def condition(view: WorkspaceView) -> str:
+    """Its state, unless that would mislead."""
+    return "ended" if view.ended else "missing" if view.cause is Cause.MISSING else view.state
+
+
+def activity(view: WorkspaceView) -> str | None:
+    """One more word on its state: `frozen`, `working`, `idle`, or `held` for a reason that is no work."""
+    if view.state is not State.AWAKE or not view.may_sleep:
+        return "frozen" if _depth(view) is Depth.FROZEN else None
+    reason = view.verdict.reason
+    if not reason.holds:
+        return "idle"
+    return "working" if reason.conclusive and reason is not Reason.CANNOT_REOPEN else "held"
+
+
+def agent(name: str | None) -> str:
+    """A package's name loses its scope."""
+    return (name or "").rpartition("/")[2]
+
+
+def folder(view: WorkspaceView) -> str:
+    with suppress(ValueError, RuntimeError):  # It is not under the home folder, or there is none.
+        return str("~" / Path(view.folder or "").relative_to(Path.home()))
+    return view.folder or ""
+
+
+def size(bytes: int) -> str:
+    return f"{bytes / 2**20:,.0f} MiB"
+
+
+def _depth(view: WorkspaceView) -> Depth | None:
+    """On its way down or up, it has none yet, or none any more."""
+    return view.depth if condition(view) == State.ASLEEP else None
+
+
+def _left(view: WorkspaceView, at: Instant) -> str:
+    return format_duration(at - view.now)
+
+
+def _what_holds(view: WorkspaceView) -> str:
+    """The verdict's reason and, for work in flight, the first piece of it."""
+    reason = sentences.reason(view.verdict.reason)
+    leases = [each for each in view.verdict.blockers if each.reason is Reason.LEASE_ACTIVE]
+    if view.verdict.reason is not Reason.LEASE_ACTIVE or not leases:
+        return reason
+    first, more = leases[0], len(leases) - 1
+    return f"{reason}: {sentences.work(first.source, first.id, first.program)}" + f", and {more} more" * (
+        more > 0
+    )
+
+
+def _hindrances(view: WorkspaceView) -> str:
+    return ", and ".join(_HINDRANCES[each] for each in view.hindrances)
+
+
+def _next_sleep(view: WorkspaceView, at: Instant) -> str:
+    if view.now - at > _LATE:
+        return f"its sleep is {format_duration(view.now - at)} overdue"
+    when = f"in {_left(view, at)}" if at > view.now else "now"
+    return f"it will try again {when}" if view.sleep_failures else f"it sleeps {when}"
+
+
+def _blockers(view: WorkspaceView) -> Iterator[str]:
+    for each in view.verdict.blockers if view.may_sleep else ():
+        if each.reason is Reason.IDLE_INTERVAL_PENDING:
+            yield f"quiet for {format_duration(view.now - (each.since or view.now))}"
+        else:
+            named = each.session and len(view.sessions) > 1
+            yield sentences.blocker(each, view.now) + f" [session {each.session}]" * bool(named)
+
+
+def _of_its_sleep(view: WorkspaceView) -> Iterator[str]:
+    if view.hindrances:
+        lead = "Even once that ends, it" if view.verdict.reason.holds else "It"
+        yield f"{lead} will stay awake, because {_hindrances(view)}."
+    if view.sleeps_at is not None:
+        yield f"{_next_sleep(view, view.sleeps_at).capitalize()}."
+        if view.now - view.sleeps_at > _LATE:
+            yield "Its proxy or service may not be running, or may be at one of its limits."
+    if view.may_sleep and view.verdict.lapsed:
+        yield f"No longer holding: {sentences.lapses(view.verdict.lapsed)}."
+    if view.may_sleep and not view.sessions and view.verdict.reason is Reason.TURN_UNKNOWN:
+        yield "It stays awake until something reports on it, as `idleness run --server` does."
+    if view.choice and _depth(view):
+        yield f"It is {sentences.choice(view.choice)}."
+    elif view.choice and view.may_sleep and sentences.is_notable(view.choice):
+        yield f"As things stand it would be {sentences.choice(view.choice)}."
+    if view.wake_owed and not view.state.running and view.state is not State.WAKING:
+        yield "A wake has been asked for."
+
+
+def _of_its_times(view: WorkspaceView) -> Iterator[str]:
+    if view.stops_at is not None:
+        yield f"It will be stopped in {_left(view, view.stops_at)}."
+    if view.forced_at is not None:
+        yield f"max_awake forces it to sleep in {_left(view, view.forced_at)}."
+    if view.timer_at and view.timer_at > view.now and view.choice and view.choice.depth is Depth.FROZEN:
+        yield f"Its agent's timer rings in {_left(view, view.timer_at)}, and it will be awake for that."
+    for alarm in view.alarms:
+        yield f"The alarm {alarm.key} rings in {_left(view, alarm.at)}."
+
+
+def _of_its_past(view: WorkspaceView, runs: Sequence[Run]) -> Iterator[str]:
+    """What has been done to it since its last sleep or wake."""
+    closes = 0
+    for run in (each for each in runs if each.phase is Phase.COMPLETED):
+        ago = f"{format_duration(view.now - run.at)} ago"
+        if run.kind is Kind.SESSION_SLEEP and (closes := closes + 1) == 1:
+            yield f"One of its sessions was idle, and was closed {ago}. Using it reopens it."
+        if run.kind in (Kind.OUTSIDE_STOP, Kind.OUTSIDE_START):
+            yield f"{outside(view, run).capitalize()} {ago}" + (
+                ", as its runtime reported." if run.trigger is Trigger.DRIFT else "."
+            )
+        if run.kind in (Kind.SLEEP, Kind.WAKE, Kind.OUTSIDE_STOP, Kind.OUTSIDE_START):
+            return
+
+
+def outside(view: WorkspaceView, run: Run) -> str:
+    if run.kind is Kind.OUTSIDE_START:
+        return "something else started it"
+    return "its agent exited" if view.folder else "something else put it to sleep"
+
+
+def _of_its_processes(view: WorkspaceView) -> Iterator[str]:
+    if view.folder and not view.ended:
+        yield f"Its agent {f'is {agent(view.agent)}, in' if view.agent else 'works in'} {folder(view)}."
+    if view.memory is not None and _depth(view) is Depth.FROZEN:
+        before = f", of {size(view.memory_awake)} when it was awake" if view.memory_awake else ""
+        yield f"It still holds {size(view.memory)}{before}."
+    elif view.memory_freed:
+        yield f"Its sleep has freed {size(view.memory_freed)}."
+    elif view.memory:
+        yield f"It holds {size(view.memory)}."
+    if view.detached:
+        listed = ", ".join(f"{each.program} (pid {each.pid})" for each in view.detached)
+        yield f"{'A sleep will leave' if view.may_sleep else 'Left'} running: {listed}."
+    for each in view.attachments:
+        runs = "stopped" if not each.running else "frozen" if _depth(view) is Depth.FROZEN else "running"
+        client = "a client is connected" if each.connected else "no client is connected"
+        yield f"The gateway on {each.replica} has {each.agent!r}: it is {runs}, and {client}."

@@ -1,0 +1,1 @@
+"""Recording what an observer reads, and replaying it under any policy."""

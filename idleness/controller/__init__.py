@@ -1,0 +1,1 @@
+"""Acting on the decisions, through the ports. `controller` is the way in."""

@@ -1,0 +1,161 @@
+"""What an operator can do to a workspace by hand."""
+
+from collections.abc import Awaitable, Callable
+
+from idleness.controller.claims import CLAIM_LASTS, dequeued, release_snapshot, settled, withdrawn
+from idleness.controller.pauses import is_paused, set_paused
+from idleness.controller.repository import Repository, Transaction
+from idleness.controller.tasks import cancel_waits, unbind
+from idleness.decisions.verdict import Verdict
+from idleness.errors import Refused
+from idleness.records.queries import Query, Snapshot
+from idleness.records.retention import Retention
+from idleness.records.runs import Action, Category, Kind, Run, Trigger
+from idleness.records.states import State, Step
+from idleness.records.workspace import Workspace
+from idleness.values import replace
+
+
+class Admin:
+    """`controller.admin`."""
+
+    def __init__(self, repo: Repository, retention: Retention) -> None:
+        self._repo, self.retention = repo, retention
+
+    async def record_stop(self, id: str, snapshot: str | None = None) -> Run:
+        """Something else has stopped the workspace.
+
+        A wake will be given `snapshot`. It is never given our last one, which lacks the work done since.
+        """
+
+        async def decide(tx: Transaction) -> Run:
+            workspace = tx.put(await stopped_outside(tx, await _unclaimed(tx, id), snapshot))
+            return recorded(tx, Kind.OUTSIDE_STOP, workspace)
+
+        return await self._repo.change(id, decide)
+
+    async def record_start(self, id: str) -> Run:
+        """Something else has started the workspace. A full idle interval starts now."""
+
+        async def decide(tx: Transaction) -> Run:
+            workspace = await _unclaimed(tx, id)
+            tx.put(workspace.step(Step.STARTED_OUTSIDE, tx.now, self._repo.policy_of(workspace)))
+            return recorded(tx, Kind.OUTSIDE_START, workspace)
+
+        return await self._repo.change(id, decide)
+
+    async def sleep_session(self, id: str, close: Callable[[], Awaitable[Verdict | None]]) -> Run | None:
+        """Let one of its sessions be closed, unless something forbids that, and leave a receipt.
+
+        `close` gives the verdict on which it acted, or None if it thought better of it.
+        """
+        workspace, began_at = await self._repo.need(Workspace, id), self._repo.clock.now()
+        policy = self._repo.policy_of(workspace)
+        # Nobody knows whose work a hold is for.
+        held = any(lease.is_live(began_at, policy) for lease in workspace.own.leases.values())
+        if held or policy.observe or workspace.state is not State.AWAKE or await self.paused():
+            return None
+        if not (verdict := await close()):
+            return None
+
+        async def decide(tx: Transaction) -> Run:
+            run = replace(
+                tx.new_run(Kind.SESSION_SLEEP, Trigger.DUE, workspace),
+                created_at=began_at,
+                reason=verdict.reason.value,
+            )
+            run = run.admitted(began_at).begin(Action.CLOSE_SESSION, began_at)
+            return tx.put(run.resting_on(verdict, workspace.evidence_version).completed(tx.now))
+
+        return await self._repo.change(id, decide)
+
+    async def retry(self, id: str) -> Run:
+        """Clear the workspace's flag, its failures and its back-off."""
+
+        async def decide(tx: Transaction) -> Run:
+            workspace = (await settled(tx, id)).forgiven().doubted(tx.now)
+            tx.put(replace(workspace, blocked_since=None, deferral=None, reporting_asleep=False))
+            return recorded(tx, Kind.RETRY, workspace)
+
+        return await self._repo.change(id, decide)
+
+    async def retire(self, id: str) -> None:
+        """Its owner is gone for good: end its runs, and let `gc` delete it in time."""
+
+        async def decide(tx: Transaction) -> None:
+            workspace = await tx.get(Workspace, id)
+            if workspace and workspace.ended_at is None:
+                workspace = await withdrawn(tx, await settled(tx, id, owner_is_dead=True))
+                stopped = workspace.step(Step.STOPPED_OUTSIDE, tx.now, self._repo.policy_of(workspace))
+                # Most proxies end asleep, and no wake will come to add that last sleep up.
+                ended = replace(
+                    stopped, ended_at=tx.now, state_since=tx.now, slept_for=stopped.slept_by(tx.now)
+                )
+                tx.put(replace(ended, wake_owed=False, observed=ended.observed.ended(tx.now, prompted=True)))
+
+        await self._repo.change(id, decide)
+
+    async def delete(self, id: str) -> int:
+        """Forget the workspace, cancel its task, and archive its newest runs. Return how many those are.
+
+        This stops nothing. It is refused, with nothing changed, while a run is queued or live.
+        """
+        return await self._repo.change(id, lambda tx: delete(tx, id, self.retention))
+
+    async def pause(self, paused: bool = True) -> None:
+        """Stop all scheduled sleeps, on every replica. Wakes and requested sleeps go on.
+
+        A controller whose `owner` is empty pauses every owner in the store.
+        """
+        await self._repo.change("pause", lambda tx: set_paused(tx, paused))
+
+    async def paused(self, owner: str | None = None) -> bool:
+        return await is_paused(self._repo, owner)
+
+
+async def delete(tx: Transaction, id: str, retention: Retention) -> int:
+    """Admitting a run writes the workspace, so a run that slips in after these reads fails the commit."""
+    workspace = await settled(tx, id)
+    if workspace.queued and tx.now - workspace.queued.since >= CLAIM_LASTS:
+        workspace = await dequeued(tx, workspace, lambda run: run.failed(Category.OWNER_LOST, tx.now))
+    if holder := workspace.claim or workspace.queued:
+        raise Refused(f"run {holder.run_id} of workspace {id!r} has not finished")
+
+    await cancel_waits(tx, workspace, list(workspace.sessions))
+    tx.delete(workspace)
+    for task_id in dict.fromkeys(filter(None, (session.task_id for session in workspace.sessions.values()))):
+        await unbind(tx, task_id, id, cancel=True)
+    if workspace.snapshot_id and (snapshot := await tx.get(Snapshot, workspace.snapshot_id)):
+        tx.put(replace(snapshot, archived_at=tx.now))
+
+    stored = await tx.repo.store.find(Query(Run, {"workspace_id": id, "archived": 0}, "at"))
+    runs = [run if run.finished else await tx.need(Run, run.id) for run in stored]
+    kept, dropped = retention.archive(runs)
+    for run in kept:
+        tx.put(replace(run, archived_at=tx.now, workspace_name=workspace.name or workspace.id))
+    for run in dropped:
+        tx.delete(run)
+    return len(kept)
+
+
+async def _unclaimed(tx: Transaction, id: str) -> Workspace:
+    workspace = await settled(tx, id)
+    if workspace.claim:
+        raise Refused(f"run {workspace.claim.run_id} of workspace {id!r} has not finished")
+    return await withdrawn(tx, workspace)
+
+
+async def stopped_outside(tx: Transaction, workspace: Workspace, snapshot: str | None = None) -> Workspace:
+    superseded = (
+        workspace.state.running or workspace.frozen if snapshot is None else snapshot != workspace.snapshot
+    )
+    if superseded:
+        await release_snapshot(tx, workspace.snapshot_id)
+        workspace = replace(workspace, snapshot_id=None, snapshot=snapshot)
+    return workspace.step(Step.STOPPED_OUTSIDE, tx.now, tx.repo.policy_of(workspace))
+
+
+def recorded(tx: Transaction, kind: Kind, workspace: Workspace, trigger: Trigger = Trigger.REQUESTED) -> Run:
+    """The run that stands for a change to the record alone."""
+    run = tx.new_run(kind, trigger, workspace).admitted(tx.now)
+    return tx.put(run.begin(Action.RECORD, tx.now).completed(tx.now))

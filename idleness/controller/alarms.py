@@ -1,0 +1,62 @@
+"""When a workspace must be woken: for an alarm, for its frozen agent's timer, or at the end of a freeze."""
+
+from idleness.controller.pauses import is_paused
+from idleness.controller.repository import Repository, Transaction
+from idleness.controller.sleep.waking import owe_wake
+from idleness.durations import LONGEST, Instant, format_duration
+from idleness.errors import Invalid, NotFound, Refused
+from idleness.records.due import alarm_at, deepen_at
+from idleness.records.runs import Trigger
+from idleness.records.workspace import Workspace
+from idleness.values import replace
+
+MAX_ALARMS = 256
+
+
+class Alarms:
+    """`controller.alarms`."""
+
+    def __init__(self, repo: Repository) -> None:
+        self._repo = repo
+
+    async def set(self, id: str, key: str, at: Instant) -> Workspace:
+        """Have it awake at that time, and for a whole idle interval. A repeat with this key moves the alarm.
+
+        It is durable, and rings once: at once if its time has passed, or as soon as an outage is over.
+        """
+
+        def decide(workspace: Workspace, now: Instant) -> Workspace:
+            if workspace.ended_at is not None:
+                raise Refused(f"the owner of workspace {id!r} has ended")
+            if not 0 <= at <= now + LONGEST:
+                raise Invalid(
+                    "at", f"give a time in epoch milliseconds, at most {format_duration(LONGEST)} from now"
+                )
+            if key not in workspace.alarms and len(workspace.alarms) >= MAX_ALARMS:
+                raise Refused(f"a workspace may have at most {MAX_ALARMS} alarms")
+            return replace(workspace, alarms={**workspace.alarms, key: at})
+
+        return await self._repo.update(id, decide)
+
+    async def cancel(self, id: str, key: str) -> Workspace:
+        def decide(workspace: Workspace, now: Instant) -> Workspace:
+            if key not in workspace.alarms:
+                raise NotFound(f"workspace {id!r} has no alarm {key!r}")
+            return replace(
+                workspace, alarms={name: at for name, at in workspace.alarms.items() if name != key}
+            )
+
+        return await self._repo.update(id, decide)
+
+
+async def rung(tx: Transaction, workspace: Workspace) -> Workspace:
+    """The workspace with a wake owed, if it is time. The alarm goes in the same write, so it rings once."""
+    now, policy = tx.now, tx.repo.policy_of(workspace)
+    if (at := alarm_at(workspace, policy)) is not None and at <= now:
+        later = {key: at for key, at in workspace.alarms.items() if at > now}
+        return await owe_wake(tx, replace(workspace.wanted(now), alarms=later), Trigger.ALARM)
+    if (at := deepen_at(workspace, policy)) is None or now < at:
+        return workspace
+    if await is_paused(tx.repo) and now < (workspace.life_ends_at(policy) or now + 1):
+        return replace(workspace, sleep_after=now + policy.recheck)  # It could not be put back to sleep.
+    return await owe_wake(tx, replace(workspace, wake_owed=True, thawed_to_stop=True), Trigger.MAX_FROZEN)

@@ -1,0 +1,1 @@
+"""Keeping the records true to what a runtime sees."""

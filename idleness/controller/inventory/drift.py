@@ -1,0 +1,215 @@
+"""Correcting a record from what its runtime really sees.
+
+    The runtime says   The record says   So
+    it has it          nothing           register it, if the runtime is an inventory
+    running            asleep            record a start
+    stopped            awake or frozen   record a stop
+    frozen             awake             record a stop, at that depth
+    gone               anything          flag it as missing
+    nothing            anything          change nothing
+
+The record is read before the runtime is asked, and the correction is made only if it is still that version,
+and no run is live or queued. So an answer that is out of date cannot undo a sleep or a wake.
+"""
+
+from collections.abc import Awaitable, Callable
+from functools import partial
+from typing import Any
+
+from idleness.controller.admin import recorded, stopped_outside
+from idleness.controller.claims import ClaimedRun, unclaimed_call
+from idleness.controller.repository import Repository, Transaction, log
+from idleness.decisions.depth import Depth, DepthChoice, DepthReason
+from idleness.durations import SECOND, Instant
+from idleness.errors import Cause, RuntimeFailure, StillAsleep
+from idleness.ports import Call, Presence, Sighting
+from idleness.records.parts import Seen
+from idleness.records.runs import Action, Kind, Status, Trigger
+from idleness.records.states import State, Step
+from idleness.records.workspace import Workspace
+from idleness.values import replace
+
+GONE = Sighting(Presence.GONE)
+_UP = (Presence.RUNNING, Presence.STARTING)
+_LOOKS = 4
+_GLANCE = 5 * SECOND
+"""An `inspect` that fails, or takes longer, does not hold up the wake of one that is known to be down."""
+
+
+class _Outdated(Exception):
+    """The workspace has reported since its runtime said that it was down. It may have been started."""
+
+
+async def sight(runtime: Any, call: Call) -> Sighting:
+    inspect: Callable[[Call], Awaitable[Presence | Sighting]] = runtime.inspect
+    answer = await inspect(call)
+    return answer if isinstance(answer, Sighting) else Sighting(Presence(answer))
+
+
+def outside_step(workspace: Workspace, sighting: Sighting) -> Step | None:
+    """What somebody else must have done. A workspace that is stopping or waking is left to its runs."""
+    if sighting.presence is Presence.GONE:
+        return None
+    if workspace.state is State.ASLEEP:
+        if workspace.frozen and sighting.presence is Presence.STOPPED:
+            return Step.STOPPED_OUTSIDE
+        # If a wake is owed, it will find it running. `noted` owes one while a stop may still land.
+        by_wake = workspace.wake_owed or workspace.stop_sent_at is not None
+        return Step.STARTED_OUTSIDE if sighting.presence in _UP and not by_wake else None
+    if workspace.state is not State.AWAKE:
+        return None
+    if sighting.presence not in _UP:
+        return Step.STOPPED_OUTSIDE
+    known = workspace.seen and workspace.seen.instance
+    restarted = known and sighting.instance and known != sighting.instance
+    return Step.STARTED_OUTSIDE if restarted or workspace.missing else None
+
+
+def noted(workspace: Workspace, sighting: Sighting, now: Instant) -> Workspace:
+    """The record with all that the sighting says, other than a start or a stop."""
+    before, workspace = workspace.seen or Seen(), replace(workspace, inspect_at=None)
+    if sighting.presence is Presence.GONE:
+        return replace(workspace, seen=replace(before, missing_since=before.missing_since or now))
+
+    if (workspace.seen is None or workspace.missing) and sighting.fence > workspace.fence:
+        workspace = replace(workspace, fence=sighting.fence, fence_base=sighting.fence)
+    if workspace.missing or (before.hazard and not sighting.hazard):
+        workspace = workspace.forgiven()
+    if workspace.state is State.ASLEEP and workspace.stop_sent_at is not None and sighting.presence in _UP:
+        workspace = replace(workspace, wake_owed=True)
+
+    given = {name: value for name, value in workspace.policy.items() if name not in before.policy}
+    if (policy := {**given, **sighting.policy}) != workspace.policy:
+        workspace = replace(workspace, policy=policy).disturbed()
+    up = sighting.presence in _UP and workspace.state.running
+    instance = (sighting.instance or before.instance) if up else None
+    seen = Seen(before.discovered, None, instance, sighting.hazard, sighting.policy, sighting.bad_labels)
+    return replace(workspace, seen=seen, labels=sighting.labels if seen.discovered else workspace.labels)
+
+
+def agrees(repo: Repository, workspace: Workspace, sighting: Sighting) -> bool:
+    after = noted(repo.equipped(workspace), sighting, repo.clock.now())
+    return after == workspace and outside_step(workspace, sighting) is None
+
+
+async def corrected(tx: Transaction, workspace: Workspace, sighting: Sighting) -> Workspace:
+    step, owed = outside_step(workspace, sighting), workspace.wake_owed
+    if step is Step.STOPPED_OUTSIDE:
+        sessions, workspace = workspace.sessions, await stopped_outside(tx, workspace.forgiven())
+        if (
+            sighting.presence is Presence.FROZEN
+        ):  # That ends no turn, and a plain reporter would not tell of it again.
+            workspace = replace(
+                workspace, sessions=sessions, choice=DepthChoice(Depth.FROZEN, DepthReason.OUTSIDE)
+            )
+        recorded(tx, Kind.OUTSIDE_STOP, workspace, Trigger.DRIFT)
+    elif step is Step.STARTED_OUTSIDE:
+        workspace = replace(workspace.step(step, tx.now, tx.repo.policy_of(workspace)), wake_owed=owed)
+        recorded(tx, Kind.OUTSIDE_START, workspace, Trigger.DRIFT)
+    return noted(tx.repo.equipped(workspace), sighting, tx.now)
+
+
+def discovered(repo: Repository, id: str, runtime: str, sighting: Sighting) -> Workspace:
+    """As if it had been registered in its real state. A full idle interval starts now."""
+    now, state = repo.clock.now(), State.AWAKE if sighting.presence in _UP else State.ASLEEP
+    new = noted(repo.equipped(Workspace(id, repo.owner, runtime, now, now, state)), sighting, now)
+    seen = replace(new.seen or Seen(), discovered=True)
+    return replace(new, seen=seen, labels=sighting.labels).disturbed(now)
+
+
+async def apply(repo: Repository, id: str, runtime: str, read: Workspace | None, sighting: Sighting) -> bool:
+    """Register or correct the workspace, unless its record has changed since it was `read`. Say which."""
+
+    async def decide(tx: Transaction) -> Workspace | None:
+        stored = await tx.get(Workspace, id)
+        if (stored and stored.version) != (read and read.version):
+            return None
+        return tx.put(
+            await corrected(tx, stored, sighting) if stored else discovered(repo, id, runtime, sighting)
+        )
+
+    written, about = await repo.change(id, decide), {"workspace": id}
+    if written is None:
+        return False
+    if read is None:
+        log.info("discovered %s, %s, on %s", id, written.state, runtime, extra=about)
+    elif written.missing and not read.missing:
+        log.warning("%s is missing from %s: it is gone, or has lost its label", id, runtime, extra=about)
+    for label, problem in sighting.bad_labels.items():
+        if not (read and read.seen and read.seen.bad_labels.get(label) == problem):
+            log.warning("the label %s of %s is ignored: %s", label, id, problem, extra=about)
+    return True
+
+
+async def reconcile(repo: Repository, id: str, runtime: str) -> bool:
+    """Make the record agree with the runtime. Return False if a run is in the way, or it keeps changing."""
+    # It looks again after a correction, since the workspace may have changed while that was being written.
+    for _ in range(_LOOKS):
+        read = await repo.store.get(Workspace, id)
+        if read and (read.owner, read.runtime) != (repo.owner, runtime):
+            message = "%s on %s is left alone: a workspace on %s has that name"
+            log.warning(message, id, runtime, read.runtime, extra={"workspace": id})
+            return True
+        if read and (read.claim or read.queued):
+            return False
+        call = unclaimed_call(read) if read else Call(id, "", 0, None, {})
+        limit = (repo.policy_of(read) if read else repo.policy).runtime_timeout
+        sighting = await repo.clock.within(limit, partial(sight, repo.runtimes[runtime], call))
+        joins = sighting.presence is not Presence.GONE and hasattr(repo.runtimes[runtime], "watch")
+        if agrees(repo, read, sighting) if read else not joins:
+            return True
+        await apply(repo, id, runtime, read, sighting)
+    return False
+
+
+async def settle_doubt(repo: Repository, id: str) -> None:
+    """Reconcile a workspace whose `inspect_at` has come. If that fails, it comes again after `recheck`."""
+
+    async def put_off(tx: Transaction) -> Workspace | None:
+        workspace = await tx.need(Workspace, id)
+        if (
+            workspace.claim
+            or workspace.queued
+            or workspace.inspect_at is None
+            or tx.now < workspace.inspect_at
+        ):
+            return None
+        return tx.put(replace(workspace, inspect_at=tx.now + repo.policy_of(workspace).recheck))
+
+    if workspace := await repo.change(id, put_off):
+        await reconcile(repo, id, workspace.runtime)
+
+
+async def check_before_wake(claimed: ClaimedRun) -> None:
+    """Under a wake's claim: leave the workspace `waking` unless it runs, and raise if it is gone."""
+    repo, known = claimed.repo, claimed.workspace
+    thought_awake, now = known.state is State.AWAKE, repo.clock.now
+    ask = partial(claimed.ask, partial(sight, repo.runtimes[known.runtime]))
+    if thought_awake or known.missing:
+        sighting = await ask()
+    else:
+        try:
+            sighting = await repo.clock.within(_GLANCE, ask)
+        except Exception as error:
+            return claimed.log(error)
+    gone = sighting.presence is Presence.GONE
+    found_down = thought_awake and not gone and sighting.presence is not Presence.RUNNING
+
+    async def correct(tx: Transaction, workspace: Workspace) -> Workspace:
+        if found_down and workspace.sessions != known.sessions:
+            raise _Outdated(workspace)
+        workspace = await corrected(tx, workspace, sighting)
+        return workspace.step(Step.WAKE, tx.now, claimed.policy) if found_down else workspace
+
+    if found_down:
+        try:
+            await claimed.write(claimed.run.close(Status.COMMITTED, now()).begin(Action.WAKE, now()), correct)
+        except _Outdated as outdated:
+            [claimed.workspace] = outdated.args
+            return await check_before_wake(claimed)
+    elif thought_awake or gone or known.missing or known.seen is None:
+        await claimed.write(claimed.run, correct)
+    if gone:
+        # If it only lost its label, a stop may yet land on it. Then the wake must stay owed.
+        failure = StillAsleep if known.stop_sent_at is None else RuntimeFailure
+        raise failure("its runtime no longer has it", cause=Cause.MISSING)

@@ -1,0 +1,1 @@
+"""Waiting for what is due, and starting it."""

@@ -1,0 +1,199 @@
+"""All that a workspace can be owed, other than a scheduled sleep: when each chore is due, and what it is.
+
+These times are those of `records.due`. Each chore reads the record again, and its write sets the next.
+"""
+
+from collections.abc import Awaitable, Callable, Iterator
+from contextlib import contextmanager, suppress
+from enum import StrEnum, auto
+from functools import partial
+from typing import Protocol
+
+from idleness.controller.alarms import rung
+from idleness.controller.attachments import Attachments
+from idleness.controller.claims import dequeued, settled, unclaimed_call
+from idleness.controller.reader import Reader
+from idleness.controller.repository import Repository, Transaction, log, trace_of
+from idleness.controller.sleep.sleeping import admit_takeover, sleep
+from idleness.controller.sleep.waking import deliver, wake
+from idleness.controller.tasks import Tasks
+from idleness.durations import Instant
+from idleness.errors import NotFound, StoreError
+from idleness.records.due import forced_at, measure_at, needs_wake
+from idleness.records.runs import Kind, Run, SleepRefused, Trigger
+from idleness.records.states import State
+from idleness.records.workspace import Workspace
+from idleness.values import replace
+
+
+class Chore(StrEnum):
+    REQUESTED_SLEEP = auto()
+    TAKEOVER = auto()
+    WAKE = auto()
+    FORCED_SLEEP = auto()
+    REVIEW = auto()
+    """Of the waits of one that is asleep. That may call for a wake, so it must not wait behind `NOTIFY`."""
+    NOTIFY = auto()
+
+    # These need no claim.
+    END_ABANDONED = auto()
+    KEEPALIVE = auto()
+    INSPECT = auto()
+    MEASURE = auto()
+
+
+class Sleeper(Protocol):
+    async def sleep(self, id: str, trigger: Trigger) -> Run: ...
+
+
+class ChoreRunner:
+    def __init__(self, repo: Repository, reader: Reader, tasks: Tasks, sleeper: Sleeper) -> None:
+        self._repo, self._reader, self._tasks, self._sleeper = repo, reader, tasks, sleeper
+        self._chores: dict[Chore, Callable[[Workspace], Awaitable[object]]] = {
+            Chore.REQUESTED_SLEEP: self._requested_sleep,
+            Chore.TAKEOVER: self._take_over,
+            Chore.WAKE: lambda each: wake(repo, each.id, repo.runtimes[each.runtime]),
+            Chore.FORCED_SLEEP: self._forced_sleep,
+            Chore.REVIEW: lambda each: tasks.review(each.id),
+            Chore.NOTIFY: self._notify,
+            Chore.END_ABANDONED: self._end_abandoned,
+            Chore.KEEPALIVE: self._keep_alive,
+            Chore.INSPECT: self._inspect,
+            Chore.MEASURE: self._measure,
+        }
+
+    async def due(self, id: str) -> list[Chore]:
+        """What it is owed now. The id is all that we trust.
+
+        A write would put it back in its lane, so there is none while all that it needs is its turn.
+        """
+
+        async def decide(tx: Transaction) -> list[Chore]:
+            stored = await settled(tx, id)
+            workspace = self._repo.equipped(await rung(tx, stored))
+            chores = [*filter(None, [self._next_run(workspace)]), *self._calls(workspace)]
+            if Chore.KEEPALIVE in chores:
+                workspace = replace(workspace, keepalive_at=tx.now + tx.repo.policy_of(workspace).keepalive)
+            if not chores or workspace != stored:
+                tx.put(workspace)
+            return chores
+
+        return await self._repo.change(id, decide)
+
+    async def do(self, chore: Chore, id: str) -> None:
+        """Unless the need has passed while it waited for its turn."""
+        workspace = await self._repo.need(Workspace, id)
+        if workspace.runtime not in self._repo.runtimes:
+            return
+        if chore in (Chore.KEEPALIVE, self._next_run(workspace), *self._calls(workspace)):
+            await self._chores[chore](workspace)
+
+    async def tend(self, id: str, *, calls: bool = True) -> None:
+        """Each run that is due or that follows from one, once. Then, with `calls`, the other chores."""
+        due, done = await self.due(id) if calls else [], set()
+        while True:
+            workspace = await self._repo.change(id, lambda tx: settled(tx, id))
+            if (chore := self._next_run(workspace)) is None or chore in done:
+                break
+            done.add(chore)
+            await self._chores[chore](workspace)
+        for chore in due:
+            if chore not in done:
+                await self.do(chore, id)
+
+    def _next_run(self, workspace: Workspace) -> Chore | None:
+        """Only one run at a time can have the claim, so this is the most urgent."""
+        if workspace.claim:
+            return None
+        if workspace.state is State.STOPPING:
+            return Chore.TAKEOVER
+        if workspace.queued and workspace.queued.kind is Kind.SLEEP:
+            return Chore.REQUESTED_SLEEP
+        if needs_wake(workspace) and self._has_come(workspace.wake_after or 0):
+            return Chore.WAKE
+        if self._has_come(forced_at(workspace, self._repo.policy_of(workspace))):
+            return Chore.FORCED_SLEEP
+        if self._has_come(workspace.waits_at) and not workspace.missing:
+            return Chore.NOTIFY if workspace.state.running else Chore.REVIEW
+        return None
+
+    def _calls(self, workspace: Workspace) -> Iterator[Chore]:
+        now, policy = self._repo.clock.now(), self._repo.policy_of(workspace)
+        if self._has_come(workspace.attached_until):
+            yield Chore.END_ABANDONED
+        if self._has_come(workspace.keepalive_at) and workspace.state.running:
+            yield Chore.KEEPALIVE
+        if self._has_come(workspace.inspect_at) and not (workspace.claim or workspace.queued):
+            yield Chore.INSPECT
+        if self._has_come(measure_at(workspace, now, policy)):
+            yield Chore.MEASURE
+
+    def _has_come(self, at: Instant | None) -> bool:
+        return at is not None and at <= self._repo.clock.now()
+
+    async def _requested_sleep(self, workspace: Workspace) -> None:
+        async def refuse(reason: str, tx: Transaction) -> None:
+            stored = await tx.need(Workspace, workspace.id)
+            if stored.queued and stored.queued.kind is Kind.SLEEP:
+                tx.put(await dequeued(tx, stored, lambda run: run.aborted(reason, tx.now)))
+
+        try:
+            # As due, so that it skips nothing if the request has been withdrawn meanwhile.
+            await self._sleeper.sleep(workspace.id, Trigger.DUE)
+        except SleepRefused as refusal:
+            await self._repo.change(workspace.id, partial(refuse, refusal.reason))
+
+    async def _take_over(self, workspace: Workspace) -> None:
+        if claimed := await admit_takeover(self._repo, workspace.id):
+            await sleep(claimed, self._reader, self._repo.runtimes[workspace.runtime])
+
+    async def _forced_sleep(self, workspace: Workspace) -> None:
+        with suppress(SleepRefused):
+            await self._sleeper.sleep(workspace.id, Trigger.MAX_AWAKE)
+
+    async def _notify(self, workspace: Workspace) -> None:
+        await self._tasks.review(workspace.id)
+        if await deliver(self._repo, workspace.id, self._repo.runtimes[workspace.runtime]):
+            await self._tasks.review(workspace.id)
+
+    async def _end_abandoned(self, workspace: Workspace) -> None:
+        for agent in await Attachments(self._repo).settle(workspace.id):
+            if self._repo.agent_host and workspace.state.running:
+                with _logged("ending what a dead replica left", workspace.id):
+                    await self._repo.agent_host.end_abandoned(workspace, agent)
+
+    async def _keep_alive(self, workspace: Workspace) -> None:
+        repo, keepalive = self._repo, getattr(self._repo.runtimes[workspace.runtime], "keepalive", None)
+        if keepalive is None or not workspace.state.running:
+            return
+        workspace, verdict = await self._reader.read(workspace.id)
+        # While our own sleep is under way or failing, the provider's would stop it without a snapshot.
+        if not verdict.idle or workspace.claim or workspace.sleep_failures:
+            ask = partial(keepalive, unclaimed_call(workspace))
+            with _logged("keepalive", workspace.id):
+                await repo.clock.within(repo.policy_of(workspace).runtime_timeout, ask)
+
+    async def _inspect(self, workspace: Workspace) -> None:
+        from idleness.controller.inventory.drift import (
+            settle_doubt,  # Late, because a proxy runs beside every agent.
+        )
+
+        with _logged("inspect", workspace.id):
+            await settle_doubt(self._repo, workspace.id)
+
+    async def _measure(self, workspace: Workspace) -> None:
+        from idleness.controller.schedule.metering import measure
+
+        with _logged("measure", workspace.id):
+            await measure(self._repo, workspace.id)
+
+
+@contextmanager
+def _logged(step: str, id: str) -> Iterator[None]:
+    """Around a step that has already set its next time, and so is tried again."""
+    try:
+        yield
+    except (StoreError, NotFound):
+        raise
+    except Exception as error:
+        log.warning("%s of %s failed: %s", step, id, error, exc_info=trace_of(error), extra={"workspace": id})

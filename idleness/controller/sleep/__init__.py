@@ -1,0 +1,1 @@
+"""One sleep through its gates, and one wake."""

@@ -1,0 +1,1 @@
+"""Whether to sleep, and how deeply. Pure functions of the evidence."""

@@ -1,0 +1,1 @@
+"""What is stored, the states that it moves through, and when each workspace is due. Pure."""

@@ -1,1 +1,0 @@
-"""Putting workspaces to sleep and waking them. `controller` is the way in."""
