@@ -1,3 +1,3 @@
-from idleness_adapters.start import main
+from idleness_adapters.cli import main
 
-main()
+main(prog_name="idleness")

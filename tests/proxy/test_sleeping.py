@@ -109,7 +109,8 @@ async def test_with_end_detached_a_stop_ends_stubborn_and_orphaned_processes_in_
     rig, subreaper
 ):
     without = (
-        "import idleness_adapters.head_start as h; h.adopt_orphans = bool; import idleness_adapters.__main__"
+        "import idleness_adapters.processes.subreaper as s; s.adopt_orphans = bool\n"
+        "import idleness_adapters.__main__"
     )
     await rig.start("--end-detached", program=IDLENESS if subreaper else (sys.executable, "-c", without))
     farewell = rig.folder / "farewell"

@@ -2,10 +2,12 @@
 
 import logging
 import os
+import re
+import secrets
 import shutil
 import sys
 from collections.abc import Callable
-from contextlib import AsyncExitStack
+from contextlib import AsyncExitStack, suppress
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
@@ -24,7 +26,6 @@ from idleness_adapters.files.events import EventLog, InUse
 from idleness_adapters.files.home import Home
 from idleness_adapters.files.proxy_name import ProxyName
 from idleness_adapters.files.snapshots import Snapshots
-from idleness_adapters.head_start import HeadStart, default_name, environment_for, folder
 from idleness_adapters.processes.subreaper import Subreaper
 from idleness_adapters.proxy.deciders.local import LocalDecider, Storage
 from idleness_adapters.proxy.links.child import ChildLauncher
@@ -59,7 +60,15 @@ class _Options:
 
 
 class _Run(click.Command):
-    """Its help puts the few options that matter first, and leaves out those that a proxy ignores."""
+    """Its help puts the few options that matter first."""
+
+    def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
+        try:
+            return super().parse_args(ctx, args)
+        except click.NoSuchOption as error:
+            if error.option_name.removeprefix("--").removeprefix("no-").replace("-", "_") in _FOR_A_SERVICE:
+                raise Invalid(error.option_name, "only `idleness serve` uses it, so leave it out") from None
+            raise
 
     def format_options(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
         options = {
@@ -68,11 +77,11 @@ class _Run(click.Command):
         with formatter.section("Options"):
             formatter.write_dl([options.pop(name) for name in _FIRST])
         with formatter.section("Seldom needed"):
-            formatter.write_dl([record for name, record in options.items() if name not in _FOR_A_SERVICE])
+            formatter.write_dl(list(options.values()))
 
 
 @click.command(cls=_Run, context_settings={"allow_interspersed_args": False})
-@with_settings(Policy)
+@with_settings(Policy, but=_FOR_A_SERVICE)
 @click.argument("agent", nargs=-1, required=True, type=click.UNPROCESSED)
 @click.option("--workspace", metavar="NAME", help="Its name in other commands. [default: after this folder]")
 @click.option(
@@ -126,27 +135,26 @@ def run(settings: Settings, **given: Any) -> None:
     if os.isatty(0):
         # No client speaks ACP through a terminal. One runs its agent's command in one for the user to log in.
         os.execvp(options.agent[0], options.agent)
-    run_on_stdio(partial(_run, settings, options, click.get_current_context().find_object(HeadStart)))
+    run_on_stdio(partial(_run, settings, options))
 
 
-async def _run(settings: Settings, options: _Options, head_start: HeadStart | None) -> int:
+async def _run(settings: Settings, options: _Options) -> int:
     home, store, workspace = Home(settings.db), open_store(settings.db), _workspace(options)
     recorder = None
     if options.record:
         from idleness_adapters.traces.recording import Recorder
 
         recorder = Recorder(options.record)
-    subreaper = Subreaper.become(head_start.mark if head_start else None)
+    folder, subreaper = _folder(), Subreaper.become()
     context = ProxyContext(
         workspace,
         PipeLink(sys.stdin.fileno(), sys.stdout.fileno()),
         ChildLauncher(
             options.agent,
-            folder(),
-            environment_for(workspace, options.server, settings.db),
+            folder,
+            _environment(workspace, options.server, settings.db),
             subreaper,
             end_detached=options.end_detached,
-            head_start=head_start,
         ),
         Conversation(Monitor(settings.policy), AliasFiles(home), recorder),
         store.clock,
@@ -171,7 +179,7 @@ async def _run(settings: Settings, options: _Options, head_start: HeadStart | No
                 settings.retention,
                 settings.limits,
                 events,
-                str(folder()),
+                str(folder),
                 store.reopen,
             )
             make_decider = partial(LocalDecider, storage=storage)
@@ -193,10 +201,29 @@ def _workspace(options: _Options) -> str:
             return workspace
         raise Invalid("--workspace", "with --server, give the id under which the workspace is registered")
     if options.workspace is None:
-        return default_name()
+        # Never from the environment: there it names the proxy under which this one may be running.
+        name = re.sub(r"[^\w.]+", "-", Path.cwd().name).strip("-")[:40]
+        return f"{name or 'agent'}-{secrets.token_hex(3)}"
     if not (0 < len(options.workspace) <= 200 and options.workspace.isprintable()):
         raise Invalid("--workspace", "a name is 1 to 200 printable characters")
     return options.workspace
+
+
+def _folder() -> Path:
+    """By the name under which we were started in it, so that a link which is moved on is followed."""
+    with suppress(OSError):
+        if (named := Path(os.environ.get("PWD", ""))).is_absolute() and named.samefile("."):
+            return named
+    return Path.cwd()
+
+
+def _environment(workspace: str, server: str | None, db: str) -> dict[str, str]:
+    """With this, `idleness hold` in the agent's shell finds its workspace."""
+    return {
+        **os.environ,
+        "IDLENESS_WORKSPACE": workspace,
+        **({"IDLENESS_SERVER": server} if server else {"IDLENESS_DB": db}),
+    }
 
 
 def _events(stack: AsyncExitStack, path: Path | None) -> EventLog | None:

@@ -51,9 +51,11 @@ class DurationType(click.ParamType[int]):
             self.fail(str(error), param, ctx)
 
 
-def with_settings(*flags: type[BaseModel], db: bool = True) -> Callable[[Command], Command]:
-    """Give a command a `settings` argument, with a flag for each field of these models."""
-    fields = {name: field for model in flags for name, field in model.model_fields.items()}
+def with_settings(
+    *flags: type[BaseModel], db: bool = True, but: Collection[str] = ()
+) -> Callable[[Command], Command]:
+    """Give a command a `settings` argument, with a flag for each field of these models `but` those named."""
+    fields = {name: field for model in flags for name, field in model.model_fields.items() if name not in but}
 
     def decorate(command: Command) -> Command:
         @wraps(command)

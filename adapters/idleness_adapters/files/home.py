@@ -7,11 +7,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
-
-def _file_name(*identity: str) -> str:
-    from idleness.values import digest  # Late, because an agent's head start waits for this module.
-
-    return digest(*identity)
+from idleness.values import digest
 
 
 def default_db() -> Path:
@@ -71,7 +67,7 @@ class Home:
     def inodes(self, workspace: str) -> list[int | None]:
         """Of the files by which other commands find a proxy. While it has them open, none is reused."""
         paths = [
-            self._root / "proxies" / _file_name(workspace),
+            self._root / "proxies" / digest(workspace),
             *([] if "://" in self.db else [Path(self.db)]),
         ]
         return [path.stat().st_ino if path.exists() else None for path in paths]
@@ -87,13 +83,9 @@ class Home:
         (self._root / name).mkdir(mode=0o700, exist_ok=True)
         return self._root / name
 
-    def may_refuse(self, workspace: str) -> bool:
-        """Whether `claim_name` or `claim_reporter` might. This takes no lock."""
-        return workspace in self.proxies() or any(self._root.glob("reporters/*"))
-
     def claim_name(self, workspace: str) -> FileLock | None:
         """The lock that says that this workspace's proxy is alive; None if another process has it."""
-        lock = FileLock(self.folder("proxies") / _file_name(workspace))
+        lock = FileLock(self.folder("proxies") / digest(workspace))
         if not lock.try_acquire():
             return None
         lock.path.write_text(workspace, encoding="utf-8")
@@ -101,7 +93,7 @@ class Home:
 
     def claim_reporter(self, *identity: str) -> FileLock | None:
         """The same for a proxy that reports to a service, where the newer of two would silence the older."""
-        lock = FileLock(self.folder("reporters") / _file_name(*identity))
+        lock = FileLock(self.folder("reporters") / digest(*identity))
         return lock if lock.try_acquire() else None
 
     def proxies(self) -> Iterator[str]:

@@ -1,25 +1,30 @@
 """On Linux, a process with one agent adopts all that the agent orphans, and so loses sight of none."""
 
+import ctypes
 import os
 import subprocess
+import sys
 from contextlib import suppress
 from typing import Self
 
 import psutil
 
-from idleness_adapters.head_start import MARK, adopt_orphans
+_PR_SET_CHILD_SUBREAPER = 36
+
+
+def adopt_orphans() -> bool:
+    """Whether this process now does. Only Linux can."""
+    return sys.platform == "linux" and not ctypes.CDLL(None).prctl(_PR_SET_CHILD_SUBREAPER, ctypes.c_ulong(1))
 
 
 class Subreaper:
-    def __init__(self, mark: str | None) -> None:
-        """`mark` is that of an agent which has had a head start."""
-        # Such as the `tee` of a shell that exec'd us.
-        self._strangers = [each for each in psutil.Process().children() if not mark or _mark_of(each) != mark]
+    def __init__(self) -> None:
+        self._strangers = psutil.Process().children()  # Such as the `tee` of a shell that exec'd us.
         self._children: dict[int, subprocess.Popen[bytes]] = {}
 
     @classmethod
-    def become(cls, mark: str | None) -> Self | None:
-        return cls(mark) if adopt_orphans() else None
+    def become(cls) -> Self | None:
+        return cls() if adopt_orphans() else None
 
     def started(self, *children: subprocess.Popen[bytes]) -> None:
         self._children = {child.pid: child for child in children}
@@ -36,9 +41,3 @@ class Subreaper:
                 else:
                     with suppress(ChildProcessError):
                         os.waitpid(child.si_pid, 0)
-
-
-def _mark_of(process: psutil.Process) -> str | None:
-    with suppress(psutil.Error):
-        return process.environ().get(MARK)
-    return None

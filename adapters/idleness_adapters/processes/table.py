@@ -17,10 +17,12 @@ import psutil
 from idleness.durations import SECOND, Instant
 from idleness.evidence.effort import TICK, Usage
 from idleness.evidence.processes import Process, Processes
-from idleness_adapters.head_start import MARK
 from idleness_adapters.processes.descriptors import channel, descriptors, socket_inodes
 from idleness_adapters.processes.sockets import unix_peers
 from idleness_adapters.processes.traffic import Traffic
+
+MARK = "IDLENESS_AGENT"
+"""The variable by which an agent's processes are known."""
 
 
 class ProcessTable:

@@ -16,7 +16,7 @@ import anyio
 from idleness import RuntimeFailure
 from idleness.evidence.effort import Usage
 from idleness.evidence.processes import Process, Processes, left_by, tied_to
-from idleness_adapters.head_start import MARK
+from idleness_adapters.processes.table import MARK
 from idleness_adapters.processes.tree import end_in_turn
 from idleness_adapters.proxy.links.lines import BACKLOG, Lines
 from idleness_adapters.proxy.ports import AgentFailure, AgentLink, Exit, Launcher, Listener

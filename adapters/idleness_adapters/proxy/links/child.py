@@ -15,9 +15,8 @@ from typing import Protocol
 import anyio
 import psutil
 
-from idleness_adapters.head_start import HeadStart, marked
 from idleness_adapters.processes.guard import Guard
-from idleness_adapters.processes.table import ProcessTable
+from idleness_adapters.processes.table import MARK, ProcessTable
 from idleness_adapters.processes.tree import Tree
 from idleness_adapters.proxy import ports
 from idleness_adapters.proxy.links.pipes import PipeLink, read_now
@@ -53,17 +52,15 @@ class ChildLauncher(Launcher):
         *,
         end_detached: bool = False,
         remote: bool = False,
-        head_start: HeadStart | None = None,
     ) -> None:
         self._command, self._folder, self._adopter, self._whole = command, folder, adopter, end_detached
-        self._head_start, mark = head_start, head_start.mark if head_start else secrets.token_hex(8)
+        mark = secrets.token_hex(8)
         self._table = ProcessTable(mark, adopter.adopted if adopter else None)
-        self._environment, self._remote = marked(environment, folder, mark), remote
+        self._environment, self._remote = {**environment, "PWD": str(folder), MARK: mark}, remote
 
     async def launch(self) -> AgentLink:
-        early = self._head_start and self._head_start.take(self._command, self._environment)
         try:
-            process = early or subprocess.Popen(
+            process = subprocess.Popen(
                 self._command,
                 0,
                 stdin=subprocess.PIPE,
