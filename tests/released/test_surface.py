@@ -36,7 +36,8 @@ def test_every_name_is_there_and_takes_the_same_arguments(release):
 
 
 def test_every_command_keeps_its_flags_and_variables(release):
-    assert missing(release.surface["flags"], surface.flags()) == {}
+    withdrawn = {"--keepalive", "--lookup-timeout", "--sleep-while-waiting", "--no-sleep-while-waiting"}
+    assert missing(release.surface["flags"], surface.flags()) == {"run": withdrawn}  # See docs/upgrading.md.
 
 
 def test_every_route_keeps_its_parameters_and_fields(release, tmp_path):
