@@ -1,6 +1,6 @@
 """Puts coding-agent workspaces to sleep when, and only when, they are idle, and wakes them on demand.
 
-The public API is what this module exports, with `idleness.signals` and `idleness.testing`.
+The public API is what this module exports, with `idleness.signals`, `idleness.depth` and `idleness.testing`.
 """
 
 from idleness.controller.controller import SleepController

@@ -10,8 +10,8 @@ from tests.stores.conftest import postgres, postgres_db  # noqa: F401
 class Release:
     def __init__(self, folder):
         self.folder, self.commit = folder, folder.name
-        self.surface, self.expected = (
-            json.loads((folder / f"{name}.json").read_text()) for name in ("surface", "expected")
+        self.documented, self.expected = (
+            json.loads((folder / f"{name}.json").read_text()) for name in ("documented", "expected")
         )
 
 

@@ -2,7 +2,7 @@
 
     python -m tests.released.record tests/data/released/COMMIT
 
-from a folder that holds `tests` and not the source.
+from a folder that holds `tests` and not the source. Then run `tests.released.documented`.
 """
 
 import asyncio
@@ -27,6 +27,7 @@ from idleness.signals import Opened, Released, TurnStarted
 from idleness.testing import FakeClock, FakeRuntime
 from idleness_adapters.stores import open_store
 from tests.released import surface
+from tests.released.documented import write
 from tests.stores.postgres import PostgresServer, free_port, programs
 
 IDLENESS = sys.executable, "-m", "idleness_adapters"
@@ -142,11 +143,7 @@ def main(target):
     (target / "postgres.sql").write_text(re.sub(r"(?m)^(--.*|\\.*|)\n", "", dump))
     (target / "expected.json").write_text(json.dumps(expected))
     described = {"names": surface.names(), "flags": surface.flags(), "routes": served_routes()}
-    lines = (
-        f'"{part}": {{\n' + ",\n".join(f"{json.dumps(k)}: {json.dumps(v)}" for k, v in rows.items()) + "\n}"
-        for part, rows in described.items()
-    )
-    (target / "surface.json").write_text("{" + ",\n".join(lines) + "}\n")
+    write(target / "surface.json", described)
 
 
 if __name__ == "__main__":

@@ -16,7 +16,6 @@ _ADAPTERS = [
     "idleness_adapters.stores:SqlStore",
     "idleness_adapters.acp.observer:Observer",
     "idleness_adapters.reporter:Reporter",
-    "idleness.values:digest",
 ]
 
 
