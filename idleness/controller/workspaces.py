@@ -1,6 +1,5 @@
 """Workspaces, their sessions and their holds: how evidence gets into the store."""
 
-import dataclasses
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 
@@ -60,23 +59,16 @@ class Workspaces:
         self,
         selection: Selection | None = None,
         *,
-        state: State | None = None,
         after: str | None = None,
         limit: int | None = 100,
     ) -> Listing[Workspace]:
-        """In the order of their ids. `state` is short for a selection's."""
+        """In the order of their ids."""
         chosen, cursor = selection or Selection(), None if after is None else (after, after)
-        if state:
-            chosen = dataclasses.replace(chosen, state=state)
         if chosen == Selection(state=chosen.state):
             where = {"state": str(chosen.state)} if chosen.state else {}
             return await self._repo.listing(Query(Workspace, where, after=cursor, limit=limit))
         query = Query(Workspace, after=cursor, limit=limit, hints=chosen.hints())
         return await self._repo.listing(query, chosen.matches)
-
-    async def flagged(self, limit: int = 100) -> Listing[Workspace]:
-        """Those that need attention, failing wakes first."""
-        return await self._repo.listing(Query(Workspace, order="attention", descending=True, limit=limit))
 
     async def register(
         self,

@@ -2,7 +2,7 @@
 
 import pytest
 
-from idleness import Busy, Limits, Policy, SleepRefused, StoreError
+from idleness import Busy, Limits, Policy, Selection, SleepRefused, StoreError
 from idleness.durations import HOUR, MINUTE
 from idleness.signals import Opened, Output, Progressed, Prompted, Released, Renewed, TurnEnded, TurnStarted
 from idleness.testing import FakeRuntime
@@ -65,7 +65,7 @@ async def test_a_workspace_that_never_reported_is_inconclusive_and_in_time_flagg
         await world.sweep_after("1h")
     for id in "silent", "empty":
         assert (await world.state(id), await world.reason(id)) == ("awake", "prompt_turn_unknown")
-    assert {each.id for each in await world.workspaces.flagged()} == {"silent", "empty"}
+    assert {each.id for each in await world.workspaces.page(Selection(flagged=True))} == {"silent", "empty"}
 
 
 async def test_a_workspace_sleeps_when_all_its_sessions_are_idle_or_closed(world):
