@@ -6,7 +6,7 @@ while after the write happens that long from now. A time that a caller chose sta
 
 from typing import Any
 
-from idleness.durations import Instant, earliest, latest
+from idleness.durations import Instant, earliest
 from idleness.evidence.ledger import SKEW, pulled_back
 from idleness.records.workspace import Workspace
 from idleness.values import replace
@@ -17,7 +17,7 @@ _DEADLINES = "sleep_after", "wake_after", "waits_at", "keepalive_at", "inspect_a
 
 def in_the_present(workspace: Workspace, now: Instant) -> Workspace:
     """The same object, unless it is from the future."""
-    ahead = (workspace.written_at or _last_known(workspace)) - now
+    ahead = (workspace.written_at or now) - now
     if ahead <= SKEW:
         return workspace
 
@@ -44,10 +44,3 @@ def in_the_present(workspace: Workspace, now: Instant) -> Workspace:
         },
         **times,
     )
-
-
-def _last_known(workspace: Workspace) -> Instant:
-    """For a record of a release that did not note when it wrote."""
-    ledgers = workspace.own, *workspace.sessions.values()
-    renewals = [lease.renewed_at for each in ledgers for lease in each.leases.values()]
-    return latest(workspace.state_since, *renewals, *[each.work_at for each in ledgers]) or 0

@@ -135,7 +135,7 @@ def sleeping_clients(service, stack):
 
     def versions():
         with closing(sqlite3.connect(service.folder / "idleness.db")) as db:
-            return db.execute("SELECT sum(version) FROM workspaces").fetchone()[0]
+            return db.execute("SELECT sum(version) FROM workspace_records").fetchone()[0]
 
     service.ok("POST", "workspaces/w/sleep")
     few, few_cpu, _ = at_rest(range(20))

@@ -50,7 +50,7 @@ def test_a_locked_database_can_be_read_and_refuses_a_write_by_name(idleness, db,
 
 
 def test_an_unreadable_record_is_named(idleness, db):
-    db.execute("UPDATE workspaces SET body = '{}'")
+    db.execute("UPDATE workspace_records SET body = '{}'")
     assert "workspace 'w' cannot be read" in one_line(idleness("delete", "w", code=1))
 
 

@@ -103,8 +103,8 @@ def test_a_row_that_cannot_be_read_is_named_and_the_rest_are_listed(idleness, ea
         await world.add("bad")
         await slept_and_woke(world)
         async with world.store.database.transaction() as sql:
-            await sql.fetch("UPDATE workspaces SET body = '' WHERE id = 'bad'")
-            await sql.fetch("UPDATE runs SET body = '' WHERE id = (SELECT MIN(id) FROM runs)")
+            await sql.fetch("UPDATE workspace_records SET body = '' WHERE id = 'bad'")
+            await sql.fetch("UPDATE run_records SET body = '' WHERE id = (SELECT MIN(id) FROM run_records)")
 
     earlier(story)
     status, runs = idleness("status"), idleness("runs", "w", "--json")

@@ -1,10 +1,8 @@
 """The clock was fast for a while, and has been put right."""
 
-from dataclasses import replace
-
 import pytest
 
-from idleness import Activity, Policy, Session, State, Workspace, fold
+from idleness import Activity, Policy, Session, State, fold
 from idleness.durations import DAY, MINUTE, SECOND
 from idleness.signals import Opened, Renewed, Settling, TurnEnded, TurnStarted
 from tests.core.world import T
@@ -39,12 +37,6 @@ async def test_it_sleeps_though_nothing_reads_or_writes_it_again(world, restart)
         await world.start()
     await world.clock.advance(T + 6 * MINUTE)
     assert "late" in world.runtime.stopped
-
-
-async def test_a_record_of_a_release_that_noted_no_time_of_writing_is_pulled_back_too(world):
-    await while_fast(world, lambda: world.report("prompting"), world.report)
-    await world.store.commit([replace(await world.store.get(Workspace, "w"), written_at=None)])
-    assert (await world.controller.verdict("w")).retry_at == world.clock.now() + T
 
 
 async def test_a_lease_still_holds_and_then_expires_in_the_usual_time(world):

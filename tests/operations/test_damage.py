@@ -23,18 +23,18 @@ def sql(tmp_path, statement, *arguments):
         return db.execute(statement, arguments).fetchall()
 
 
-@pytest.mark.parametrize("table", ["runs", "snapshots", "workspaces"])
-async def test_it_fails_a_delete_by_name_and_nothing_is_lost(world, tmp_path, table):
+@pytest.mark.parametrize("kind", ["run", "snapshot", "workspace"])
+async def test_it_fails_a_delete_by_name_and_nothing_is_lost(world, tmp_path, kind):
     await world.controller.admin.retry("w")
-    id = (await world.controller.sleep("w")).id if table != "workspaces" else "w"
-    ((body,),) = sql(tmp_path, f"SELECT body FROM {table} WHERE id = ?", id)
+    id = (await world.controller.sleep("w")).id if kind != "workspace" else "w"
+    ((body,),) = sql(tmp_path, f"SELECT body FROM {kind}_records WHERE id = ?", id)
     runs = await world.controller.runs("w")
 
-    sql(tmp_path, f"UPDATE {table} SET body = '{{' WHERE id = ?", id)
-    with pytest.raises(StoreError, match=f"{table[:-1]} '{id}' cannot be read"):
+    sql(tmp_path, f"UPDATE {kind}_records SET body = '{{' WHERE id = ?", id)
+    with pytest.raises(StoreError, match=f"{kind} '{id}' cannot be read"):
         await world.controller.admin.delete("w")
 
-    sql(tmp_path, f"UPDATE {table} SET body = ? WHERE id = ?", body, id)
+    sql(tmp_path, f"UPDATE {kind}_records SET body = ? WHERE id = ?", body, id)
     assert await world.controller.runs("w") == runs
     assert await world.controller.admin.delete("w") == len(runs)
 
@@ -42,9 +42,9 @@ async def test_it_fails_a_delete_by_name_and_nothing_is_lost(world, tmp_path, ta
 async def test_gc_names_it_keeps_it_and_prunes_all_around_it(world, tmp_path, caplog):
     ids = [(await world.controller.admin.retry("w")).id for _ in range(12)]
     damaged = [ids[0], ids[5], ids[6]]
-    sql(tmp_path, "UPDATE runs SET body = '' WHERE id IN (?, ?, ?)", *damaged)
+    sql(tmp_path, "UPDATE run_records SET body = '' WHERE id IN (?, ?, ?)", *damaged)
     world.clock.jump(7 * DAY)
     pruned = (await world.controller.gc())["runs"]
     assert (pruned.count, pruned.kept) == (9, 3)
-    assert [id for (id,) in sql(tmp_path, "SELECT id FROM runs ORDER BY id")] == damaged
+    assert [id for (id,) in sql(tmp_path, "SELECT id FROM run_records ORDER BY id")] == damaged
     assert all(id in caplog.text for id in damaged)

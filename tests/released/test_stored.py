@@ -3,19 +3,18 @@
 import json
 import shutil
 import subprocess
-import sys
 from collections import Counter
 
 import pytest
 
 from idleness import Call, Phase, Run, Selection, SleepController, State, Workspace
+from idleness.durations import DAY
 from idleness.records.queries import Query
 from idleness.testing import FakeClock, FakeRuntime
 from idleness_adapters.files.events import EventLog
 from idleness_adapters.files.home import Home
 from idleness_adapters.files.snapshots import Snapshots
 from idleness_adapters.stores import open_store
-from tests.manual import ROOT
 from tests.proxy.rig import IDLENESS
 from tests.released.record import contents
 from tests.stores.postgres import programs
@@ -60,7 +59,7 @@ async def test_the_fleet_carries_on(stored):
         summary = await controller.summary()
         states = Counter(each["state"] for each in stored[1]["Workspace"].values())
         assert (Counter(summary.states), summary.paused) == (states, True)
-        assert [each.id for each in await controller.workspaces.flagged()] == ["failing"]
+        assert [each.id for each in await controller.workspaces.page(Selection(flagged=True))] == ["failing"]
         assert {each.source for each in (await controller.verdict("working")).blockers} >= {"hold", "wait"}
 
         asleep = await controller.workspaces.get("asleep")
@@ -76,6 +75,15 @@ async def test_its_workspaces_can_be_searched_without_reading_each(stored):
         for id in expected["Workspace"]:
             found = await store.find(Query(Workspace, hints=Selection(text=id.upper()).hints()))
             assert [each.id for each in found] == [id]
+
+
+async def test_a_record_from_the_future_is_pulled_back_though_it_may_not_say_when_it_was_written(stored):
+    clock = FakeClock()
+    clock.jump(-DAY)
+    async with open_store(stored[0]) as store:
+        for id in stored[1]["Workspace"]:
+            workspace = await SleepController(store, clock=clock).workspaces.get(id)
+            assert (workspace.written_at, workspace.state_since) == (clock.now(), clock.now())
 
 
 def test_a_trace_replays_to_the_same_sleeps(release):
@@ -110,37 +118,3 @@ async def test_a_session_is_found_under_the_id_that_it_was_given_anew(release, r
     await client.call("initialize", protocolVersion=1)
     await client.call("session/load", sessionId=release.expected["proxy"]["session"], cwd="/work")
     assert client.told == ["hello", "heard hello"]
-
-
-async def test_a_proxy_of_that_release_goes_on_while_this_one_shares_its_file(release, rig, tmp_path_factory):
-    source = tmp_path_factory.mktemp("source")
-    archive = subprocess.run(["git", "archive", release.commit], cwd=ROOT, capture_output=True)
-    if archive.returncode:
-        pytest.skip(f"this copy of the repository lacks commit {release.commit}")
-    subprocess.run(["tar", "-xC", source], input=archive.stdout, check=True)
-    paths = [str(source), str(source / "adapters")]
-    old = sys.executable, "-c", f"import sys; sys.path[:0] = {paths}; import idleness_adapters.__main__"
-    client = await rig.start(
-        "--config", write(source / "gc.toml", '[retention]\ngc_every = "0.2s"'), program=old
-    )
-    listed = subprocess.run([*old, "status", "--db", rig.db], capture_output=True)
-    assert listed.returncode == 0  # So it was the release that made the file.
-
-    await rig.start("--workspace", "new", "--idle-after", "0.3s")
-    assert (await rig.idleness("hold", "--workspace", "w", "--for", "1h", "--key", "k"))[0] == 0
-    assert (await rig.try_to_sleep()).reason == "runtime_work_lease_active"
-    await rig.fleet.release("w", "k")
-    await rig.sleep()
-    assert "result" in await client.prompt("again")
-    await rig.sleep()
-    assert rig.script.histories["s1"] == ["hello", "again"]
-    assert "w" in [view.id for view in await rig.fleet.workspaces(Selection(text="W", state=State.ASLEEP))]
-    assert sum((await rig.fleet.summary()).states.values()) == 2
-    # And a process of that release can still start on it.
-    assert b"completed" in subprocess.check_output([*old, "runs", "w", "--db", rig.db])
-    assert [line for line in rig.stderr.splitlines() if " is a" not in line] == []
-
-
-def write(path, text):
-    path.write_text(text)
-    return path

@@ -29,7 +29,9 @@ class InSql(SqlStore):
     def peek(self, id):
         if not self._ready:
             return None
-        row = self.database.connection.execute("SELECT body FROM workspaces WHERE id = ?", [id]).fetchone()
+        row = self.database.connection.execute(
+            "SELECT body FROM workspace_records WHERE id = ?", [id]
+        ).fetchone()
         return row and Workspace.from_json(row[0])
 
 
@@ -38,8 +40,7 @@ class Threadless(Sqlite):
 
     def __init__(self):
         self.name, self.connection = "the database", sqlite3.connect(":memory:", isolation_level=None)
-        for table in "migrations", "additions":
-            self.connection.execute(f"CREATE TABLE {table} (number BIGINT PRIMARY KEY)")
+        self.connection.execute("CREATE TABLE migrations (number BIGINT PRIMARY KEY)")
 
     async def connect(self):
         pass

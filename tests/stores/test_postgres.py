@@ -87,7 +87,7 @@ async def test_a_sweep_passes_over_the_rows_of_a_frozen_replica_which_soon_loses
         async with SqlStore(Postgres(postgres_db, timeout=2)) as frozen:
             transaction = frozen.database.transaction()
             sql = await transaction.__aenter__()
-            await sql.fetch("SELECT 1 FROM workspaces WHERE id = 'locked' FOR UPDATE")
+            await sql.fetch("SELECT 1 FROM workspace_records WHERE id = 'locked' FOR UPDATE")
             assert await store.take_due(lane, 2**53, 9, 2**54) == ["free"]
             await world.report("prompting", id="locked")
             with pytest.raises(StoreError):

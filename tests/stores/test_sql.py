@@ -7,12 +7,14 @@ from dataclasses import replace
 
 import pytest
 
-from idleness import Conflict, Invalid, Reason, SleepController, State, StoreError, Task, Workspace
+from idleness import Conflict, Invalid, Reason, Selection, SleepController, State, StoreError, Task, Workspace
 from idleness.errors import UnreadableRecord
 from idleness.records.queries import Lane, Query, Switch
 from idleness.testing import MemoryStore
-from idleness_adapters.stores import open_store
+from idleness_adapters.stores import migrations, open_store
 from idleness_adapters.stores.schema import MIGRATIONS, Migration
+
+NEXT = max(MIGRATIONS) + 1
 
 
 @pytest.fixture
@@ -28,19 +30,49 @@ async def run_sql(store, statement):
 
 
 async def test_replicas_that_start_together_migrate_once(replicas):
-    assert await run_sql(replicas[0], "SELECT * FROM migrations") == [(1,)]
-    assert await run_sql(replicas[0], "SELECT * FROM additions") == [(2,)]
+    assert await run_sql(replicas[0], "SELECT * FROM migrations ORDER BY 1") == [(1,), (2,), (3,)]
     assert await run_sql(replicas[0], "SELECT * FROM version_floor") == [(0,)]
 
 
 async def test_a_later_migration_is_applied_whole_or_not_at_all(db, store, monkeypatch):
     await store.commit([Task("t")])
-    monkeypatch.setitem(MIGRATIONS, 3, Migration("ALTER TABLE tasks ADD note TEXT;\nnonsense"))
+    monkeypatch.setitem(MIGRATIONS, NEXT, Migration("ALTER TABLE task_records ADD note TEXT;\nnonsense"))
     with pytest.raises(StoreError, match="nonsense"):
         await open_store(db).__aenter__()
-    monkeypatch.setitem(MIGRATIONS, 3, Migration("ALTER TABLE tasks ADD note TEXT"))
+    monkeypatch.setitem(MIGRATIONS, NEXT, Migration("ALTER TABLE task_records ADD note TEXT"))
     async with open_store(db) as upgraded:
-        assert await run_sql(upgraded, "SELECT id, note FROM tasks") == [("t", None)]
+        assert await run_sql(upgraded, "SELECT id, note FROM task_records") == [("t", None)]
+
+
+def naming(body):
+    return body | {"name": f"{body['name']} renamed"}
+
+
+async def test_a_migration_rewrites_each_readable_workspace_once(db, store, monkeypatch, caplog):
+    damaged = {"b": "{", "d": "[]", "e": '{"name": "old"}'}
+    await store.commit([Workspace(id, "service", "box", 0, 0, name="old") for id in "abcdefg"])
+    for id, body in damaged.items():
+        await run_sql(store, f"UPDATE workspace_records SET body = '{body}' WHERE id = '{id}'")
+    before = [await store.get(Workspace, id) for id in "acfg"]
+    monkeypatch.setattr(migrations, "_AT_ONCE", 2)
+    monkeypatch.setitem(MIGRATIONS, NEXT, Migration("", workspace=naming))
+    async with open_store(db) as upgraded:
+        found = await upgraded.find(Query(Workspace, hints=Selection(text="renamed").hints()))
+        bodies = dict(await run_sql(upgraded, "SELECT id, body FROM workspace_records"))
+    assert found == [replace(each, name="old renamed") for each in before]
+    assert {id: bodies[id] for id in damaged} == damaged
+    assert all(f"workspace {id!r} cannot be read" in caplog.text for id in damaged)
+
+
+async def test_a_rewrite_that_fails_midway_is_undone_with_its_migration(db, store, monkeypatch):
+    await store.commit([Workspace(id, "service", "box", 0, 0, name="old") for id in "ab"])
+    monkeypatch.setattr(migrations, "_AT_ONCE", 1)
+    refusing = "CREATE UNIQUE INDEX one_renamed ON workspace_records (owner) WHERE body LIKE '%renamed%'"
+    monkeypatch.setitem(MIGRATIONS, NEXT, Migration(refusing, workspace=naming))
+    with pytest.raises((StoreError, Conflict)):
+        await open_store(db).__aenter__()
+    assert [each.name for each in await store.find(Query(Workspace))] == ["old", "old"]
+    assert await run_sql(store, "SELECT MAX(number) FROM migrations") == [(NEXT - 1,)]
 
 
 async def test_a_newer_schema_is_refused(db, store):
@@ -114,17 +146,10 @@ async def test_a_record_that_cannot_be_stored_fails_alone(store, bad):
 
 async def test_an_unreadable_record_is_named_and_can_be_passed_over(store):
     await store.commit([Task("bad"), Task("good")])
-    await run_sql(store, "UPDATE tasks SET body = '{' WHERE id = 'bad'")
+    await run_sql(store, "UPDATE task_records SET body = '{' WHERE id = 'bad'")
     with pytest.raises(UnreadableRecord, match="task 'bad'") as raised:
         await store.find(Query(Task))
     assert await store.find(Query(Task, after=raised.value.position)) == [await store.get(Task, "good")]
-
-
-async def test_a_newer_releases_additions_are_no_obstacle(db, store):
-    await run_sql(store, "INSERT INTO additions VALUES (99)")
-    async with open_store(db) as older:
-        await older.commit([Task("t")])
-    assert await store.get(Task, "t")
 
 
 async def test_the_counts_stay_true_while_replicas_change_the_fleet_at_once(replicas):
@@ -147,7 +172,9 @@ async def test_the_counts_stay_true_while_replicas_change_the_fleet_at_once(repl
                 await store.commit(put, delete)
 
     await asyncio.gather(*(churn(*each) for each in enumerate(replicas)))
-    await run_sql(replicas[0], "DELETE FROM workspaces WHERE id < 'c'")  # As the manual tells an operator to.
+    await run_sql(
+        replicas[0], "DELETE FROM workspace_records WHERE id < 'c'"
+    )  # As the manual tells an operator to.
     counted = MemoryStore()
     await counted.commit([replace(each, version=0) for each in await replicas[0].find(Query(Workspace))])
     assert set(await replicas[0].tally()) == set(await counted.tally()) != set()

@@ -51,10 +51,8 @@ class Database(Protocol):
     """What follows a column to match it against one parameter, which is a list."""
     position: str
     """The function that gives where its second argument is in its first, or 0."""
-    lock_rows: str
-    """What ends a SELECT whose rows the transaction will write."""
     skip_locked: str
-    """The same, passing over rows that another transaction holds."""
+    """What ends a SELECT that locks its rows, and passes over those that another transaction holds."""
 
     async def connect(self) -> None: ...
 

@@ -76,7 +76,6 @@ class Postgres(Database):
     text = 'TEXT COLLATE "C"'
     position = "strpos"
     among = "= ANY(?)"
-    lock_rows = " FOR UPDATE"
     skip_locked = " FOR UPDATE SKIP LOCKED"
 
     def __init__(self, url: str, timeout: float = TIMEOUT_SECONDS) -> None:

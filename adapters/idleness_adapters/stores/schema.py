@@ -1,14 +1,18 @@
 """The schema, as numbered migrations. A released one is never edited: add another.
 
 Each record's table holds its JSON, its version, and copies of the attributes in `records.queries.INDEXED`.
-Two more tables are kept by triggers, so that they follow every writer: an older release too, or a person
-who removes a row. `tallies` has the fleet's counts, and `listing` the little that a search must read.
+Two more tables are kept by triggers, so that they also follow a person who removes a row. `tallies` has the
+fleet's counts, and `listing` the little that a search must read.
 """
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
+from typing import Any, TypeAlias
 
 from idleness_adapters.stores.database import Dialect
+
+Body: TypeAlias = dict[str, Any]
+"""A record's JSON, parsed."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -17,8 +21,8 @@ class Migration:
 
     statements: str
     then: Mapping[Dialect, str] = field(default_factory=dict)
-    additive: bool = False
-    """A release that does not know of it can still use the database."""
+    workspace: Callable[[Body], Body] = dict
+    """Turns a workspace, as the schema before this one stored it, into this one's form."""
 
 
 _RECORDS = """
@@ -190,11 +194,34 @@ _POSTGRES_TRIGGERS = (
     )
 )
 
+# A process checks the schema only when it connects. One that is still running would drop the fields that it
+# does not know from each record that it wrote. With the tables renamed, all its reads and writes fail.
+_NEW_NAMES = """
+    ALTER TABLE workspaces RENAME TO workspace_records;
+    ALTER TABLE runs RENAME TO run_records;
+    ALTER TABLE tasks RENAME TO task_records;
+    ALTER TABLE waits RENAME TO wait_records;
+    ALTER TABLE snapshots RENAME TO snapshot_records;
+    ALTER TABLE switches RENAME TO switch_records;
+    DROP INDEX workspaces_flagged
+"""
+
+
+def _workspace_of_schema_3(old: Body) -> Body:
+    return old | {"writtenAt": old.get("writtenAt") or _last_moment(old)}
+
+
+def _last_moment(workspace: Body) -> int:
+    """The first release did not note when it wrote, but it was no sooner than this."""
+    ledgers = workspace["own"], *workspace["sessions"].values()
+    renewals = [lease["renewedAt"] for each in ledgers for lease in each["leases"].values()]
+    return int(max(workspace["stateSince"], *renewals, *[each["workAt"] or 0 for each in ledgers]))
+
+
 MIGRATIONS = {
     1: Migration(_RECORDS),
-    2: Migration(
-        _COUNTS_AND_SEARCH, {"sqlite": _SQLITE_TRIGGERS, "postgres": _POSTGRES_TRIGGERS}, additive=True
-    ),
+    2: Migration(_COUNTS_AND_SEARCH, {"sqlite": _SQLITE_TRIGGERS, "postgres": _POSTGRES_TRIGGERS}),
+    3: Migration(_NEW_NAMES, workspace=_workspace_of_schema_3),
 }
 
 TEXT_COLUMNS = frozenset(

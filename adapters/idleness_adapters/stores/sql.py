@@ -23,12 +23,12 @@ from idleness_adapters.stores.database import Changes, Database, Row, marks
 from idleness_adapters.stores.migrations import migrate
 
 TABLES: dict[type, str] = {
-    Workspace: "workspaces",
-    Run: "runs",
-    Task: "tasks",
-    Wait: "waits",
-    Snapshot: "snapshots",
-    Switch: "switches",
+    Workspace: "workspace_records",
+    Run: "run_records",
+    Task: "task_records",
+    Wait: "wait_records",
+    Snapshot: "snapshot_records",
+    Switch: "switch_records",
 }
 """Rows are locked in this order and then by id, so that no two commits can deadlock."""
 
@@ -136,7 +136,7 @@ class SqlStore(Store):
         with anyio.CancelScope(shield=True):
             async with database.transaction() as sql:
                 rows = await sql.fetch(due, [lane.owner, lane.runtime, now])
-                await sql.update("workspaces", ("id", lane.due), [(row[0], hide_until) for row in rows])
+                await sql.update(TABLES[Workspace], ("id", lane.due), [(row[0], hide_until) for row in rows])
         return [row[0] for row in rows]
 
     async def tally(self) -> list[Tally]:
@@ -172,7 +172,7 @@ class SqlStore(Store):
             arguments.append([*allowed])
         if hints.ended is not None:
             terms.append("ended" if hints.ended else "NOT ended")
-        for part in hints.containing:  # An older release writes no terms.
+        for part in hints.containing:  # One that a migration could not read has no terms, and might match.
             terms.append(f"(terms IS NULL OR {self.database.position}(terms, ?) > 0)")
             arguments.append(part)
         order = ", ".join(f"{column} DESC" if query.descending else column for column in columns)
@@ -291,4 +291,4 @@ def _record(kind: type[R], row: Row, position: tuple[str | int, str] | None = No
 
 
 def _due(lane: Lane) -> str:
-    return f"FROM workspaces WHERE owner = ? AND runtime = ? AND {lane.due} <= ? ORDER BY {lane.due}"
+    return f"FROM workspace_records WHERE owner = ? AND runtime = ? AND {lane.due} <= ? ORDER BY {lane.due}"

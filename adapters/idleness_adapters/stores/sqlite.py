@@ -117,7 +117,7 @@ class Sqlite(Database):
     text = "TEXT"
     position = "instr"
     among = AMONG
-    lock_rows = skip_locked = ""
+    skip_locked = ""
 
     def __init__(self, path: Path) -> None:
         self.name = str(path)
