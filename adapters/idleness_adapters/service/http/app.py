@@ -3,7 +3,6 @@
 from importlib.metadata import version
 
 from fastapi import FastAPI
-from starlette.types import ASGIApp, Receive, Scope, Send
 
 from idleness_adapters.fleet.local import LocalFleet
 from idleness_adapters.service.gateway.gateway import Gateway
@@ -14,22 +13,10 @@ from idleness_adapters.service.http.gateway import gateway_routes, visit_routes
 from idleness_adapters.service.http.monitoring import monitoring_routes
 from idleness_adapters.service.http.page import page_routes
 from idleness_adapters.service.http.registering import registering_routes
-from idleness_adapters.service.http.reports import ReportMiddleware, report_routes
+from idleness_adapters.service.http.reports import report_routes
 from idleness_adapters.service.http.tokens import Tokens
 from idleness_adapters.service.http.waiting import WaitingMiddleware
 from idleness_adapters.service.http.workspaces import workspace_routes
-
-
-class _App(FastAPI):
-    """Our middleware comes before all of FastAPI's own, which a valid report then never meets."""
-
-    entrance: ASGIApp
-
-    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        await self.entrance(scope, receive, send)
-
-    async def routed(self, scope: Scope, receive: Receive, send: Send) -> None:
-        await super().__call__(scope, receive, send)
 
 
 def create_app(
@@ -45,7 +32,7 @@ def create_app(
     Without `service` it only reads and steers, which suits workspaces that proxies own. Somebody must run
     the `gateway` too, if there is one.
     """
-    app = _App(
+    app = FastAPI(
         title="idleness",
         summary="Puts coding-agent workspaces to sleep when, and only when, they are idle.",
         version=version("idleness"),
@@ -55,10 +42,8 @@ def create_app(
         generate_unique_id_function=lambda route: route.name,
     )
     tokens = Tokens(token, read_token)
-    waiting = WaitingMiddleware(app.routed)
-    app.entrance = AuthMiddleware(
-        ReportMiddleware(waiting, fleet) if service else waiting, tokens, fleet.controller.clock
-    )
+    app.add_middleware(WaitingMiddleware)
+    app.add_middleware(AuthMiddleware, tokens, fleet.controller.clock)  # The last to be added comes first.
     answer_errors(app)
     if service:
         app.include_router(report_routes(fleet))

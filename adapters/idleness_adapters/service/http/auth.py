@@ -14,8 +14,6 @@ from idleness_adapters.service.http.errors import TooLarge, answer
 from idleness_adapters.service.http.tokens import Caller, Forbidden, Role, Tokens, Unauthorized
 
 MAX_BODY = 256 * 1024
-BODY = "idleness.body"
-"""The key under which a request's scope has its whole body."""
 _TOO_LARGE = f"a body may have at most {MAX_BODY} bytes"
 
 _WORKSPACE = "/v1/workspaces/([^/]+)"
@@ -97,8 +95,7 @@ async def _with_body_read(scope: Scope, headers: dict[bytes, bytes], receive: Re
             raise TooLarge(_TOO_LARGE)
     # Every body is JSON, whatever `curl -d` calls it.
     scope["headers"] = list((headers | {b"content-type": b"application/json"}).items())
-    scope[BODY] = bytes(body)
-    unread: list[Message] = [{"type": "http.request", "body": scope[BODY]}]
+    unread: list[Message] = [{"type": "http.request", "body": bytes(body)}]
 
     async def again() -> Message:
         return unread.pop() if unread else await receive()
