@@ -27,7 +27,7 @@ from idleness_adapters.proxy.proxy import Proxy
 from idleness_adapters.proxy.supervisor import ProxyContext
 from idleness_adapters.service.gateway.gateway import Gateway
 from idleness_adapters.service.http.app import create_app
-from idleness_adapters.service.http.server import configured, listen, url_of
+from idleness_adapters.service.http.server import Server, listen, url_of
 from idleness_adapters.service.http.tokens import Tokens
 from tests.core.world import BreakableStore
 from tests.proxy.hosted import MemoryLink, SavedAliases
@@ -88,21 +88,21 @@ class Service:
             local, Replica(f"replica-{len(fleet.services)}", self.url, "here"), Tokens(ADMIN).for_replica
         )
         self.app = create_app(local, ADMIN, read_token=READER, gateway=self.gateway)
-        self.server = configured(self.app)
+        self.server = Server(self.app)
         self.tasks = [
             asyncio.create_task(each)
             for each in (self.server.serve([self.listener]), self.controller.run(), self.gateway.run())
         ]
 
     def drop_connections(self):
-        for each in list(self.server.server_state.connections):
-            each.transport.abort()
+        for each in self.server.acceptor.connections():
+            each.end()
 
     async def kill(self):
         """As `kill -9` would: it writes nothing more."""
         self.link.broken = True
         self.drop_connections()
-        tasks = [*self.tasks, *self.server.server_state.tasks]
+        tasks = [*self.tasks, *self.server.acceptor.requests]
         for task in tasks:
             task.cancel()
         await asyncio.gather(*tasks, return_exceptions=True)

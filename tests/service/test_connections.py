@@ -2,12 +2,17 @@
 
 import asyncio
 import json
+import socket
 from contextlib import suppress
 
 import pytest
+import websockets
+from fastapi import WebSocket
 
 from idleness import Limits
 from idleness_adapters.service.http import connections, open_files, server
+from idleness_adapters.service.http.connections import SECONDS, Awaited
+from tests.service.processes import Service
 from tests.service.served import ACTIVITY, ADMIN, W
 
 CAP = 16
@@ -38,26 +43,27 @@ class Client:
 async def connect(api, monkeypatch):
     """Open a connection and send this. The limit only ends a test that would hang."""
     monkeypatch.setattr(server, "MAX_CONNECTIONS", CAP)
-    running, clients = server.configured(api.app), []
+    running, clients = server.Server(api.app), []
 
     async def open_one(data=b""):
         clients.append(Client(*await asyncio.open_connection(*listener.getsockname())))
         clients[-1].writer.write(data)
         return clients[-1]
 
-    open_one.server = running
+    open_one.server, open_one.open = running, running.acceptor.connections
     with server.listen("127.0.0.1", 0) as listener:
+        open_one.url = server.url_of(listener).replace("http", "ws")
         serving = asyncio.create_task(running.serve([listener]))
         yield open_one
         for client in clients:
             client.writer.transport.abort()
         running.should_exit = running.force_exit = True
         await serving
-        api.tasks += running.server_state.tasks
+        api.tasks += running.acceptor.requests
 
 
 def let_time_pass(connect, seconds):
-    for each in list(connect.server.server_state.connections):
+    for each in connect.open():
         each.since -= seconds
         each.end_if_late(connections.monotonic())
 
@@ -69,8 +75,8 @@ async def until(probe):
 
 
 async def test_a_client_that_stalls_anywhere_in_a_request_is_timed_out(connect, monkeypatch):
-    monkeypatch.setattr(connections, "HEAD_SECONDS", 0.1)
-    monkeypatch.setattr(connections, "BODY_SECONDS", 0.2)
+    monkeypatch.setitem(SECONDS, Awaited.HEAD, 0.1)
+    monkeypatch.setitem(SECONDS, Awaited.BODY, 0.2)
     whole = request("POST", ACTIVITY, REPORT)
     for client in [await connect(part) for part in (b"", b"\r\n", whole[:20], whole[:-3])]:
         assert (await client.last_words()).startswith(b"HTTP/1.1 408")
@@ -79,15 +85,15 @@ async def test_a_client_that_stalls_anywhere_in_a_request_is_timed_out(connect, 
 async def test_dribbling_a_head_buys_no_time_and_an_idle_connection_has_longer(connect):
     slow, idle = await connect(b"GET /healthz HTTP/1.1\r\n"), await connect(request("GET", "/healthz"))
     await idle.answer()
-    let_time_pass(connect, connections.HEAD_SECONDS - 1)
+    let_time_pass(connect, SECONDS[Awaited.HEAD] - 1)
     slow.writer.write(b"Host: test\r\n")
     idle.writer.write(request("GET", "/healthz"))
     await idle.answer()
     let_time_pass(connect, 2)
     assert (await slow.last_words()).startswith(b"HTTP/1.1 408")
-    let_time_pass(connect, connections.BODY_SECONDS)
-    assert len(connect.server.server_state.connections) == 1
-    let_time_pass(connect, connections.IDLE_SECONDS)
+    let_time_pass(connect, SECONDS[Awaited.BODY])
+    assert len(connect.open()) == 1
+    let_time_pass(connect, SECONDS[Awaited.NEXT_REQUEST])
     assert await idle.last_words() == b""
 
 
@@ -100,11 +106,60 @@ async def test_a_request_that_is_being_served_may_take_as_long_as_it_needs(api, 
     assert (await client.answer())[0] == 200
 
 
+async def test_a_websocket_may_be_silent_for_as_long_as_it_likes(api, connect):
+    @api.app.websocket("/echo")
+    async def echo(peer: WebSocket):
+        await peer.accept()
+        async for text in peer.iter_text():
+            await peer.send_text(text)
+
+    authorized = {"Authorization": f"Bearer {ADMIN}"}
+    async with websockets.connect(f"{connect.url}/echo", additional_headers=authorized, proxy=None) as peer:
+        let_time_pass(connect, 3600)
+        await peer.send("still here")
+        assert (await peer.recv(), len(connect.open())) == ("still here", 1)
+
+
 async def test_a_client_that_never_reads_is_let_go(connect):
-    await connect(request("GET", "/openapi.json") * 1000)
-    await until(lambda: any(each.flow.write_paused for each in connect.server.server_state.connections))
-    let_time_pass(connect, connections.IDLE_SECONDS + 1)
-    await until(lambda: not connect.server.server_state.connections)
+    client = await connect(request("GET", "/openapi.json") * 1000)
+    await client.answer()
+
+    def let_go():
+        let_time_pass(connect, SECONDS[Awaited.NEXT_REQUEST] + 1)
+        return not connect.open()
+
+    await until(let_go)
+
+
+async def test_one_that_was_refused_before_its_body_gets_no_second_answer_and_no_more_time(connect):
+    client = await connect(request("POST", ACTIVITY, REPORT).replace(ADMIN.encode(), b"")[:-3])
+    assert (await client.answer())[0] == 401
+    let_time_pass(connect, SECONDS[Awaited.BODY] + 1)
+    assert await client.last_words() == b""
+
+
+async def test_a_body_that_is_too_large_is_not_taken_for_a_head(connect):
+    client = await connect(request("POST", ACTIVITY, b" " * 2**20) + request("GET", "/healthz"))
+    assert [(await client.answer())[0] for _ in range(2)] == [413, 200]
+
+
+@pytest.mark.parametrize(
+    "key", ["Sec-WebSocket-Key: AAAAAAAAAAAAAAAAAAAAAA==\r\n", ""], ids=["refused", "bad"]
+)
+async def test_a_websocket_that_ends_gives_back_its_room(connect, key):
+    upgrade = f"Connection: Upgrade\r\nUpgrade: websocket\r\nSec-WebSocket-Version: 13\r\n{key}"
+    client = await connect(request("GET", "/v1/workspaces/none/acp", b"", upgrade))
+    assert (await client.answer())[0] == (404 if key else 400)
+    await until(lambda: not connect.open())
+
+
+def test_malformed_requests_are_refused_and_do_not_fill_the_log(tmp_path):
+    with Service(tmp_path) as service:
+        service.start()
+        with socket.create_connection(("127.0.0.1", service.port)) as client:
+            client.sendall(b"not HTTP\r\n\r\n")
+            assert client.recv(1024).startswith(b"HTTP/1.1 400")
+        assert [line["message"] for line in service.log() if line["level"] != "info"] == []
 
 
 async def test_a_head_has_a_limit(connect):
@@ -114,21 +169,22 @@ async def test_a_head_has_a_limit(connect):
 
 async def test_a_client_that_offers_http2_is_served_body_and_all(api, connect):
     offer = "Connection: Upgrade, HTTP2-Settings\r\nUpgrade: h2c\r\nHTTP2-Settings: AA\r\n"
-    client = await connect(request("POST", ACTIVITY, REPORT, offer) + request("GET", W, b"", offer))
+    client = await connect(request("POST", ACTIVITY, REPORT, offer))
     assert (await client.answer())[0] == 204
+    client.writer.write(request("GET", W, b"", offer))
     assert json.loads((await client.answer())[1])["verdict"]["reason"] == "prompt_turn_active"
 
 
 async def test_silent_clients_make_room_for_a_report_before_a_reporter_must(connect, monkeypatch):
-    monkeypatch.setattr(connections, "HEAD_SECONDS", 3600)
+    monkeypatch.setitem(SECONDS, Awaited.HEAD, 3600)
     regular = await connect(request("POST", ACTIVITY, REPORT))
     await regular.answer()
     for _ in range(CAP + 2):
         await connect()
-    await until(lambda: len(connect.server.server_state.connections) == CAP)
+    await until(lambda: len(connect.open()) == CAP)
     let_time_pass(connect, 1)
     assert (await (await connect(request("POST", ACTIVITY, REPORT))).answer())[0] == 204
-    assert len(connect.server.server_state.connections) <= CAP
+    assert len(connect.open()) <= CAP
     regular.writer.write(request("POST", ACTIVITY, REPORT))
     assert (await regular.answer())[0] == 204
 
@@ -139,7 +195,7 @@ async def test_requests_that_wait_leave_room_for_reports_and_wakes_are_still_sto
     pause = api.runtime.pause("wake")
     for _ in range(CAP * 3 // 4):
         await connect(request("GET", "/v1/workspaces/asleep/visit"))
-    await until(lambda: len(connect.server.server_state.tasks) == CAP * 3 // 4)
+    await until(lambda: len(connect.server.acceptor.requests) == CAP * 3 // 4)
     await pause.reached()
 
     client = await connect()

@@ -31,6 +31,8 @@ def start_logging(level: str) -> None:
     handler.setFormatter(JsonLines())
     logging.basicConfig(level=logging.WARNING, handlers=[handler], force=True)
     log.setLevel(level.upper())
+    # It warns of each malformed request, so anybody could fill the log.
+    logging.getLogger("uvicorn").setLevel(logging.ERROR)
 
 
 def log_run(run: Run) -> None:

@@ -8,7 +8,6 @@ import signal
 import socket
 from collections.abc import Awaitable, Callable, Coroutine, Iterator
 from contextlib import contextmanager, suppress
-from typing import Any
 
 import anyio
 import uvicorn
@@ -16,9 +15,8 @@ from starlette.types import ASGIApp
 
 from idleness import Invalid, Refused
 from idleness_adapters.proxy.links.channel import LARGEST_MESSAGE
-from idleness_adapters.service.http.connections import IDLE_SECONDS, MAX_CONNECTIONS, Acceptor, Connection
+from idleness_adapters.service.http.connections import MAX_CONNECTIONS, SECONDS, Acceptor, Awaited, Connection
 from idleness_adapters.service.http.open_files import raise_limit
-from idleness_adapters.service.http.waiting import CROWDED
 
 GRACE_SECONDS = 10
 """How long requests in flight get to finish after a signal."""
@@ -60,7 +58,33 @@ def _url(host: object, port: int) -> str:
     return f"http://[{host}]:{port}" if ":" in str(host) else f"http://{host}:{port}"
 
 
-class _Server(uvicorn.Server):
+class Server(uvicorn.Server):
+    """Uvicorn's, with our `Acceptor` at its listeners."""
+
+    def __init__(self, app: ASGIApp) -> None:
+        self.acceptor = Acceptor(
+            app,
+            min(raise_limit() // 2, MAX_CONNECTIONS),
+            lambda state: Connection(self.config, self.server_state, state),
+        )
+        super().__init__(
+            uvicorn.Config(
+                self.acceptor.serve,
+                interface="asgi3",
+                lifespan="off",
+                log_config=None,
+                access_log=False,
+                server_header=False,
+                proxy_headers=False,
+                http=Connection,
+                ws="websockets-sansio",
+                ws_max_size=LARGEST_MESSAGE,
+                ws_per_message_deflate=False,  # Its state would be most of what an idle client costs.
+                timeout_keep_alive=int(SECONDS[Awaited.NEXT_REQUEST]),
+                timeout_graceful_shutdown=GRACE_SECONDS,
+            )
+        )
+
     @contextmanager
     def capture_signals(self) -> Iterator[None]:
         yield  # Uvicorn would raise the signal again, and so end the process before its runs are handed over.
@@ -70,34 +94,12 @@ class _Server(uvicorn.Server):
         await super().startup([])
 
     async def main_loop(self) -> None:
-        cap = min(raise_limit() // 2, MAX_CONNECTIONS)
-        acceptor = Acceptor(self.server_state, cap, lambda: Connection(self.config, self.server_state, state))
-        state: dict[str, Any] = {CROWDED: acceptor.crowded}
         async with anyio.create_task_group() as group:
-            group.start_soon(acceptor.end_late_waits)
+            group.start_soon(self.acceptor.end_late_waits)
             for listener in self._listeners:
-                group.start_soon(acceptor.accept, listener)
+                group.start_soon(self.acceptor.accept, listener)
             await super().main_loop()
             group.cancel_scope.cancel()
-
-
-def configured(app: ASGIApp) -> uvicorn.Server:
-    return _Server(
-        uvicorn.Config(
-            app,
-            lifespan="off",
-            log_config=None,
-            access_log=False,
-            server_header=False,
-            proxy_headers=False,
-            http=Connection,
-            ws="websockets-sansio",
-            ws_max_size=LARGEST_MESSAGE,
-            ws_per_message_deflate=False,  # Its state would be most of what an idle client costs.
-            timeout_keep_alive=IDLE_SECONDS,
-            timeout_graceful_shutdown=GRACE_SECONDS,
-        )
-    )
 
 
 async def serve_until_signal(
@@ -113,7 +115,7 @@ async def serve_until_signal(
     # Requests that wait for a group commit would survive many young collections, and so set off full ones.
     gc.freeze()
     gc.set_threshold(50_000)
-    server = configured(app)
+    server = Server(app)
     with anyio.open_signal_receiver(signal.SIGTERM, signal.SIGINT) as signals:
 
         async def stop_on_signal() -> None:
@@ -133,7 +135,7 @@ async def serve_until_signal(
             await server.serve([listener])
             group.cancel_scope.cancel()
         # A request that was cut short may hold a claim, which it hands over while the store is still open.
-        unfinished = list(server.server_state.tasks)
+        unfinished = list(server.acceptor.requests)
         for request in unfinished:
             if not request.cancelling():
                 request.cancel()
