@@ -1,19 +1,16 @@
 """Runs the benchmarks, and prints the rows of docs/performance.md."""
 
 import os
-import subprocess
 import tempfile
 from pathlib import Path
 
 import anyio
 import click
 
-from tests.bench import agents, engines, fleets, gateway, proxy, released, scale, stress
-from tests.bench.reports import reports
-from tests.bench.sleeps import sleeps
+from tests.bench import agents, engines, fleets, gateway, proxy, regressions, scale, stress
 from tests.stores.postgres import MISSING, PostgresServer, programs
 
-PARTS = ("proxy", "gateway", "agents", "sqlite", "postgres", "stress", "engines")
+PARTS = ("release", "proxy", "gateway", "agents", "sqlite", "postgres", "stress", "engines")
 
 
 @click.command()
@@ -28,6 +25,9 @@ def main(parts):
     with tempfile.TemporaryDirectory(prefix="idleness-bench-") as name:
         folder = Path(name)
         os.environ["XDG_STATE_HOME"] = os.environ["XDG_CONFIG_HOME"] = name
+        if "release" in parts:
+            regressions.of_the_service("SQLite", folder / "ours.db", folder / "theirs.db")
+            regressions.of_the_proxy(folder)
         if "proxy" in parts:
             for measure in proxy.ROWS:
                 measure(folder)
@@ -36,25 +36,23 @@ def main(parts):
         if "agents" in parts:
             agents.measure()
         if "sqlite" in parts:
-            service("SQLite", *(str(folder / f"{each}.db") for each in ("large", "small", "released")))
+            service("SQLite", *(str(folder / f"{each}.db") for each in ("large", "small")))
         if "postgres" in parts:
             if not programs():
                 raise click.ClickException(MISSING)
             with PostgresServer() as server:
-                service("PostgreSQL", *(server.new_database() for _ in range(3)))
+                regressions.of_the_service("PostgreSQL", server.new_database(), server.new_database())
+                service("PostgreSQL", server.new_database(), server.new_database())
         if "stress" in parts:
             stress.measure(folder)
         if "engines" in parts:
             engines.measure()
 
 
-def service(kind, large, small, of_release):
+def service(kind, large, small):
     click.echo(f"Writing fleets to {kind} ...", err=True)
     anyio.run(fleets.fill, large, scale.LARGE)
     anyio.run(fleets.fill, small, scale.SMALL)
-    subprocess.run([released.python(), "-P", fleets.__file__, of_release, str(scale.LARGE)], check=True)
-    reports(kind, large, of_release, scale.LARGE)
-    sleeps(kind, large, of_release)
     anyio.run(scale.costs, kind, large, small)
     anyio.run(scale.lateness, kind, large)
     anyio.run(scale.searches, kind, large, small)

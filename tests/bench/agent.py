@@ -1,14 +1,12 @@
 """An agent that costs next to nothing. A prompt's text is the number of frames to send before its answer.
 
-A negative one is the number of processes for a tool to leave running. Its argument is the seconds that it
-takes to start.
+A negative one is the number of processes for a tool to leave running.
 """
 
 import itertools
 import json
 import subprocess
 import sys
-import time
 
 RESULTS = {
     "initialize": {
@@ -33,7 +31,6 @@ START = update("tool_call", toolCallId="call-%d", title="Read a file", kind="rea
 END = update("tool_call_update", toolCallId="call-%d", status="completed")
 TWENTY = CHUNK * 9 + START + CHUNK * 9 + END
 
-time.sleep(float(sys.argv[1]) if sys.argv[1:] else 0)
 sessions = itertools.count()
 out, calls = sys.stdout.buffer, itertools.count()
 for asked in map(json.loads, sys.stdin):

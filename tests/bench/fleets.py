@@ -1,22 +1,17 @@
 """Large fleets, written straight to a store."""
 
-import asyncio
 import hashlib
-import sys
 from dataclasses import replace
 
 from idleness import Policy, Report, Runtime, Session, Workspace
 from idleness.durations import HOUR
 from idleness.evidence.reports import fold_report
+from idleness.records.due import scheduled
 from idleness_adapters.stores import open_store
-
-try:
-    from idleness.records.due import scheduled
-except ModuleNotFoundError:  # The last release is running this.
-    from idleness.controller.schedule import scheduled
 
 POLICY = Policy(idle_after="2h")
 TOKEN = "idw_" + "0" * 40
+TOKEN_HASH = f"salt:{hashlib.sha256(TOKEN.encode()).hexdigest()}"
 
 
 def name(number):
@@ -28,9 +23,8 @@ def idle_workspace(number, runtime, due, now):
     ended, session = due - POLICY.idle_after, Session()
     for activity in "prompting", "idle":
         session = fold_report(session, Report(activity=activity, promptStartedAt=ended), ended, POLICY)
-    token_hash = f"salt:{hashlib.sha256(TOKEN.encode()).hexdigest()}"
     workspace = Workspace(
-        name(number), "service", runtime, ended, ended, token_hash=token_hash, sessions={"s": session}
+        name(number), "service", runtime, ended, ended, token_hash=TOKEN_HASH, sessions={"s": session}
     )
     return scheduled(workspace, now, POLICY)
 
@@ -69,7 +63,3 @@ class NoOp(Runtime):
 
     async def wake(self, call):
         pass
-
-
-if __name__ == "__main__":  # So that a release can write a fleet in its own form.
-    asyncio.run(fill(sys.argv[1], int(sys.argv[2])))

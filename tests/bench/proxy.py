@@ -13,7 +13,6 @@ from pathlib import Path
 
 import psutil
 
-from tests.bench import released
 from tests.bench.rows import in_turns, show, timed
 
 HERE = Path(__file__).parent
@@ -51,9 +50,9 @@ def talking_to(command, opening="session/new", **params):
         yield client
 
 
-def proxy(folder, *options, program=IDLENESS, name="w", agent=AGENT):
+def proxy(folder, *options, program=IDLENESS, name="w"):
     db = folder / ("proxy.db" if program is IDLENESS else "released.db")
-    return [*program, "run", "--db", db, "--workspace", name, *options, "--", *agent]
+    return [*program, "run", "--db", db, "--workspace", name, *options, "--", *AGENT]
 
 
 def round_trip(folder):
@@ -66,12 +65,13 @@ def round_trip(folder):
     show("Round trip of a prompt", f"{ours:.0f} µs", f"{relay:.0f} µs", f"{ratio:.2f}x", "≤ 2x", ratio <= 2)
 
 
-def stream(folder):
-    def rate(client):
-        return 100_000 / timed(partial(client.prompt, 100_000))
+def frames_a_second(client):
+    return 100_000 / timed(partial(client.prompt, 100_000))
 
+
+def stream(folder):
     with talking_to(proxy(folder)) as one, talking_to(RELAY) as other:
-        ours, relay = in_turns(9, partial(rate, one), partial(rate, other))
+        ours, relay = in_turns(9, partial(frames_a_second, one), partial(frames_a_second, other))
     ratio = ours / relay
     show("Streamed frames a second", f"{ours:,.0f}", f"{relay:,.0f}", f"{ratio:.2f}x", "≥ 1x", ratio >= 1)
 
@@ -99,49 +99,6 @@ def many_sessions(folder):
         f"{ratio:.2f}x",
         "≤ 2x",
         ratio <= 2,
-    )
-
-
-def first_answer(folder):
-    def answered(command):
-        began = time.perf_counter()
-        with talking_to(command):
-            return 1e3 * (time.perf_counter() - began)
-
-    for seconds in 1, 0:
-        agent = [*AGENT, str(seconds)]
-        commands = proxy(folder, agent=agent), proxy(folder, program=released.idleness(), agent=agent), agent
-        ours, before, alone = in_turns(9, *(partial(answered, each) for each in commands))
-        ratio = (ours - alone) / (before - alone)
-        what = f"Time added before the first answer, if the agent takes {seconds} s to start"
-        show(
-            what,
-            f"{ours - alone:.0f} ms",
-            f"{before - alone:.0f} ms",
-            f"{ratio:.2f}x",
-            "≤ 0.5x",
-            ratio <= 0.5,
-        )
-
-
-def memory_asleep(folder):
-    def resident(program):
-        with talking_to(proxy(folder, "--idle-after", "1s", program=program)) as client:
-            client.prompt(100)
-            process = psutil.Process(client.process.pid)
-            while process.children():
-                time.sleep(0.1)
-            time.sleep(1)
-            return process.memory_info().rss / 2**20
-
-    ours, before = in_turns(5, partial(resident, IDLENESS), partial(resident, released.idleness()))
-    show(
-        "Memory asleep",
-        f"{ours:.1f} MiB",
-        f"{before:.1f} MiB",
-        f"{ours / before:.2f}x",
-        "≤ 1x",
-        ours <= before,
     )
 
 
@@ -210,4 +167,4 @@ def measuring(folder):
     )
 
 
-ROWS = round_trip, stream, many_sessions, first_answer, wake, memory, memory_asleep, measuring
+ROWS = round_trip, stream, many_sessions, wake, memory, measuring

@@ -1,4 +1,4 @@
-"""The baseline for what has been made faster: a release, built from its commit and installed as users do."""
+"""The baseline for regressions: the last release, built from its commit and installed as users do."""
 
 import subprocess
 import sys
@@ -9,7 +9,7 @@ from pathlib import Path
 import click
 
 ROOT = Path(__file__).parents[2]
-COMMIT = "31d9458"
+COMMIT = "4d0b3bf"
 
 
 @cache

@@ -6,18 +6,13 @@ import json
 import os
 import random
 import subprocess
-import sys
 import time
 from contextlib import contextmanager
-from functools import partial
 from urllib.parse import urlsplit
 
-from tests.bench import released
 from tests.bench.fleets import TOKEN, name
-from tests.bench.proxy import HERE, IDLENESS
-from tests.bench.rows import in_turns, show
 
-CONNECTIONS, SECONDS = 128, 4
+CONNECTIONS, SECONDS = 128, 1.5
 _progress = itertools.count(1)
 
 
@@ -28,7 +23,8 @@ def report():
 
 
 @contextmanager
-def serving(*command):
+def serving(program, db):
+    command = [*program, "serve", "--port", "0", "--idle-after", "2h", "--lease", "1h", "--db", db]
     env = {**os.environ, "IDLENESS_TOKEN": "admin"}
     with subprocess.Popen(command, stderr=subprocess.PIPE, env=env) as process:
         try:
@@ -57,25 +53,3 @@ async def load(port, size):
     chance, began = random.Random(next(_progress)), time.perf_counter()
     answered = sum(await asyncio.gather(*(connection() for _ in range(CONNECTIONS))))
     return answered / (time.perf_counter() - began)
-
-
-def reports(kind, db, released_db, size):
-    def rate(port):
-        return asyncio.run(load(port, size))
-
-    serve = "serve", "--port", "0", "--idle-after", "2h", "--lease", "1h", "--db"
-    with (
-        serving(*IDLENESS, *serve, db) as one,
-        serving(sys.executable, HERE / "empty.py") as other,
-        serving(*released.idleness(), *serve, released_db) as third,
-    ):
-        ours, empty, before = in_turns(5, *(partial(rate, port) for port in (one, other, third)))
-    for beside, baseline, target in ("an empty handler", empty, 0.5), (released.COMMIT, before, 1.5):
-        show(
-            f"Durable reports a second, {kind}, beside {beside}",
-            f"{ours:,.0f}",
-            f"{baseline:,.0f}",
-            f"{ours / baseline:.2f}x",
-            f"≥ {target}x",
-            ours >= target * baseline,
-        )

@@ -17,7 +17,15 @@ def timed(action):
     return time.perf_counter() - began
 
 
+def samples(rounds, *measures):
+    """A list for each. They take turns, also to go first, so that a slow spell falls on all alike."""
+    turns = [(measure, []) for measure in measures]
+    for number in range(rounds):
+        for measure, results in reversed(turns) if number % 2 else turns:
+            results.append(measure())
+    return [results for _, results in turns]
+
+
 def in_turns(rounds, *measures):
-    """The median of each. They take turns, so that a slow spell of the machine falls on all alike."""
-    results = [[measure() for measure in measures] for _ in range(rounds)]
-    return [statistics.median(each) for each in zip(*results, strict=True)]
+    """The median of each."""
+    return [statistics.median(each) for each in samples(rounds, *measures)]
