@@ -1,6 +1,8 @@
 """Activity reports, which are nearly all of the service's requests."""
 
-from fastapi import APIRouter, Depends, Request, Response
+from typing import Any
+
+from fastapi import APIRouter, Request, Response
 
 from idleness_adapters.client.http import RENEW_EVERY
 from idleness_adapters.fleet.local import LocalFleet
@@ -10,9 +12,11 @@ from idleness_adapters.service.http.errors import Problem
 
 
 def report_routes(fleet: LocalFleet) -> APIRouter:
-    router = APIRouter(tags=["callbacks"], dependencies=[Depends(bearer)])
+    router = APIRouter(tags=["callbacks"])
+    # What `Depends(bearer)` would put in the OpenAPI document, without its cost on every report.
+    secured: dict[str, Any] = {"security": [{bearer.scheme_name: []}]}
 
-    @router.post("/v1/workspaces/{id}/sessions/{session}/activity", status_code=204)
+    @router.post("/v1/workspaces/{id}/sessions/{session}/activity", status_code=204, openapi_extra=secured)
     async def report_activity(
         id: PathId, session: PathId, report: ReportRequest, request: Request
     ) -> Response:
