@@ -3,17 +3,20 @@
 import time
 from collections.abc import Awaitable, Callable, Mapping, Sequence
 from contextlib import AbstractContextManager
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, fields
 from enum import StrEnum
-from typing import Protocol, TypeVar
+from typing import Any, Protocol, TypeAlias, TypeVar
 
 import anyio
 
 from idleness.durations import SECOND, Duration, Instant
 from idleness.errors import Cause
+from idleness.evidence.effort import Effort
 from idleness.policy import Overrides
 from idleness.records.queries import Lane, Query, R, Record, Tally
+from idleness.records.runtime_facts import Ability
 from idleness.records.tasks import Task
+from idleness.records.waits import Wait
 from idleness.records.workspace import Workspace
 
 T = TypeVar("T")
@@ -132,18 +135,56 @@ class Sighting:
     """What is wrong with each label that could not be read."""
 
 
+Listed: TypeAlias = Callable[[Mapping[str, Sighting]], Awaitable[None]]
+Watch: TypeAlias = Callable[[Listed, Callable[[str], None]], Awaitable[None]]
+
+
+@dataclass(frozen=True)
+class Abilities:
+    """What a runtime can do beyond the four steps that every one has."""
+
+    freeze: Callable[[Call], Awaitable[object]] | None = None
+    """Suspends it with its memory, under the same terms as `stop`. Then `wake` resumes it."""
+    notify: Callable[[Call, Wait], Awaitable[object]] | None = None
+    """Tells a parent that its wait has resolved. It may be called again for one id."""
+    keepalive: Callable[[Call], Awaitable[object]] | None = None
+    """Renews the provider's own idle timer."""
+    discard: Callable[[Call], Awaitable[object]] | None = None
+    """Deletes the snapshot of `call.run`. `call.snapshot` is None if it was never finished."""
+    flush: Callable[[Call], Awaitable[None]] | None = None
+    """Brings the store up to date before each gate, if evidence is written behind."""
+    inspect: Callable[[Call], Awaitable[Presence | Sighting]] | None = None
+    """Raises if it cannot tell."""
+    watch: Watch | None = None
+    """See `Inventory`."""
+    measure: Callable[[Call], Awaitable[Effort]] | None = None
+    """The whole workspace, since its start."""
+    attach: Callable[[Call, str], Any] | None = None
+    """Gives the gateway a launcher for the agent of that name."""
+
+    @classmethod
+    def of(cls, runtime: object) -> "Abilities":
+        """Those that it gives as its `abilities`, or else its methods of these names."""
+        given = getattr(runtime, "abilities", None)
+        return given if isinstance(given, Abilities) else cls.from_methods(runtime)
+
+    @classmethod
+    def from_methods(cls, runtime: object) -> "Abilities":
+        return cls(*[getattr(runtime, name, None) for name in _ABILITIES])
+
+    @property
+    def recorded(self) -> tuple[Ability, ...]:
+        """As a workspace's record notes them."""
+        return tuple([each for each in Ability if vars(self)[each]])
+
+
+_ABILITIES = [each.name for each in fields(Abilities)]
+
+
 class Runtime(Protocol):
     """Whatever can really stop and start a workspace. Any exception, or a time-out, is a failure.
 
-    These are optional, and called if present:
-
-    - `freeze(call)` suspends it with its memory, under the same terms as `stop`. Then `wake` resumes it.
-    - `notify(call, wait)` tells a parent that its `Wait` has resolved. It may be called again for one id.
-    - `keepalive(call)` renews the provider's own idle timer.
-    - `discard(call)` deletes the snapshot of `call.run`. `call.snapshot` is None if it was never finished.
-    - `flush(call)` brings the store up to date before each gate, if evidence is written behind.
-    - `inspect(call)` returns its `Presence`, or a whole `Sighting`. It raises if it cannot tell.
-    - `measure(call)` returns the `idleness.evidence.effort.Effort` of the whole workspace since its start.
+    It may also have a method for any of the `Abilities`, or else give them all as its `abilities`.
     """
 
     async def snapshot(self, call: Call) -> str | Saved:
@@ -164,9 +205,7 @@ class Inventory(Runtime, Protocol):
 
     async def inspect(self, call: Call) -> Presence | Sighting: ...
 
-    async def watch(
-        self, listed: Callable[[Mapping[str, Sighting]], Awaitable[None]], changed: Callable[[str], None]
-    ) -> None:
+    async def watch(self, listed: Listed, changed: Callable[[str], None]) -> None:
         """Await `listed` with every workspace, then call `changed` with the id of each that may have changed.
 
         After any break, return or raise: it is called again. Never pass on a listing that is incomplete.

@@ -10,8 +10,8 @@ import pytest
 from idleness import Limits, Phase, Policy, Question, Reason, Retention
 from idleness.durations import parse_duration
 from idleness.question import ChildCounts, LeaseLimits, ReportedState
-from idleness.records.parts import Attention
 from idleness.records.runs import Category
+from idleness.records.schedule import Attention
 from idleness.records.states import TRANSITIONS
 from idleness_adapters.cli import main
 from idleness_adapters.cli.settings import load
@@ -90,8 +90,8 @@ def test_every_setting_is_listed_with_its_table_and_default():
 def test_the_state_diagram_is_the_state_table():
     (diagram,) = blocks(DECIDING, "mermaid")
     assert set(re.findall(r"(\w+) --> (\w+): (\w+)", diagram)) == {
-        (state, to, step.name.lower())
-        for state, steps in TRANSITIONS.items()
+        (stage.state, to.state, step.name.lower())
+        for stage, steps in TRANSITIONS.items()
         for step, to in steps.items()
         if not step.name.endswith("_OUTSIDE")
     }

@@ -19,7 +19,7 @@ import httpx
 from idleness import Clock, IdlenessError, Policy, Report, Session, State, SystemClock
 from idleness.durations import SECOND, Duration
 from idleness.evidence.reports import as_one
-from idleness.records.due import backoff
+from idleness.records.backoff import backoff
 from idleness.values import digest
 from idleness_adapters.client.http import (
     RENEW_EVERY,

@@ -11,7 +11,7 @@ from idleness.errors import Refused
 from idleness.records.queries import Query, Snapshot
 from idleness.records.retention import Retention
 from idleness.records.runs import Action, Category, Kind, Run, Trigger
-from idleness.records.states import State, Step
+from idleness.records.states import DemandStep, State, Step
 from idleness.records.workspace import Workspace
 from idleness.values import replace
 
@@ -39,7 +39,7 @@ class Admin:
 
         async def decide(tx: Transaction) -> Run:
             workspace = await _unclaimed(tx, id)
-            tx.put(workspace.step(Step.STARTED_OUTSIDE, tx.now, self._repo.policy_of(workspace)))
+            tx.put(tx.step(workspace, Step.STARTED_OUTSIDE))
             return recorded(tx, Kind.OUTSIDE_START, workspace)
 
         return await self._repo.change(id, decide)
@@ -73,8 +73,14 @@ class Admin:
         """Clear the workspace's flag, its failures and its back-off."""
 
         async def decide(tx: Transaction) -> Run:
-            workspace = (await settled(tx, id)).forgiven().doubted(tx.now)
-            tx.put(replace(workspace, blocked_since=None, deferral=None, reporting_asleep=False))
+            workspace = (await settled(tx, id)).forgiven()
+            cleared = replace(
+                workspace,
+                schedule=replace(workspace.schedule, blocked_since=None),
+                reminders=workspace.reminders.with_deferral(None),
+                runtime_facts=replace(workspace.runtime_facts, reporting_asleep=False),
+            )
+            tx.put(cleared.doubted(tx.now))
             return recorded(tx, Kind.RETRY, workspace)
 
         return await self._repo.change(id, decide)
@@ -86,12 +92,11 @@ class Admin:
             workspace = await tx.get(Workspace, id)
             if workspace and workspace.ended_at is None:
                 workspace = await withdrawn(tx, await settled(tx, id, owner_is_dead=True))
-                stopped = workspace.step(Step.STOPPED_OUTSIDE, tx.now, self._repo.policy_of(workspace))
+                stopped = tx.step(workspace, Step.STOPPED_OUTSIDE).demanding(DemandStep.END_WAKE)
                 # Most proxies end asleep, and no wake will come to add that last sleep up.
-                ended = replace(
-                    stopped, ended_at=tx.now, state_since=tx.now, slept_for=stopped.slept_by(tx.now)
-                )
-                tx.put(replace(ended, wake_owed=False, observed=ended.observed.ended(tx.now, prompted=True)))
+                totals = replace(stopped.totals, slept_for=stopped.slept_by(tx.now))
+                totals = totals.observed_wake(tx.now, prompted=True)
+                tx.put(replace(stopped, ended_at=tx.now, state_since=tx.now, totals=totals))
 
         await self._repo.change(id, decide)
 
@@ -116,23 +121,23 @@ class Admin:
 async def delete(tx: Transaction, id: str, retention: Retention) -> int:
     """Admitting a run writes the workspace, so a run that slips in after these reads fails the commit."""
     workspace = await settled(tx, id)
-    if workspace.queued and tx.now - workspace.queued.since >= CLAIM_LASTS:
+    if workspace.custody.queued and tx.now - workspace.custody.queued.since >= CLAIM_LASTS:
         workspace = await dequeued(tx, workspace, lambda run: run.failed(Category.OWNER_LOST, tx.now))
-    if holder := workspace.claim or workspace.queued:
-        raise Refused(f"run {holder.run_id} of workspace {id!r} has not finished")
+    if run_id := workspace.custody.run_id:
+        raise Refused(f"run {run_id} of workspace {id!r} has not finished")
 
     await cancel_waits(tx, workspace, list(workspace.sessions))
     tx.delete(workspace)
     for task_id in dict.fromkeys(filter(None, (session.task_id for session in workspace.sessions.values()))):
         await unbind(tx, task_id, id, cancel=True)
-    if workspace.snapshot_id and (snapshot := await tx.get(Snapshot, workspace.snapshot_id)):
+    if workspace.sleep.snapshot_id and (snapshot := await tx.get(Snapshot, workspace.sleep.snapshot_id)):
         tx.put(replace(snapshot, archived_at=tx.now))
 
     stored = await tx.repo.store.find(Query(Run, {"workspace_id": id, "archived": 0}, "at"))
     runs = [run if run.finished else await tx.need(Run, run.id) for run in stored]
     kept, dropped = retention.archive(runs)
     for run in kept:
-        tx.put(replace(run, archived_at=tx.now, workspace_name=workspace.name or workspace.id))
+        tx.put(replace(run, archived_at=tx.now, workspace_name=workspace.registration.name or workspace.id))
     for run in dropped:
         tx.delete(run)
     return len(kept)
@@ -140,19 +145,22 @@ async def delete(tx: Transaction, id: str, retention: Retention) -> int:
 
 async def _unclaimed(tx: Transaction, id: str) -> Workspace:
     workspace = await settled(tx, id)
-    if workspace.claim:
-        raise Refused(f"run {workspace.claim.run_id} of workspace {id!r} has not finished")
+    if workspace.custody.claim:
+        raise Refused(f"run {workspace.custody.claim.run_id} of workspace {id!r} has not finished")
     return await withdrawn(tx, workspace)
 
 
-async def stopped_outside(tx: Transaction, workspace: Workspace, snapshot: str | None = None) -> Workspace:
+async def stopped_outside(
+    tx: Transaction, workspace: Workspace, snapshot: str | None = None, step: Step = Step.STOPPED_OUTSIDE
+) -> Workspace:
+    sleep = workspace.sleep
     superseded = (
-        workspace.state.running or workspace.frozen if snapshot is None else snapshot != workspace.snapshot
+        workspace.state.running or workspace.frozen if snapshot is None else snapshot != sleep.snapshot
     )
     if superseded:
-        await release_snapshot(tx, workspace.snapshot_id)
-        workspace = replace(workspace, snapshot_id=None, snapshot=snapshot)
-    return workspace.step(Step.STOPPED_OUTSIDE, tx.now, tx.repo.policy_of(workspace))
+        await release_snapshot(tx, sleep.snapshot_id)
+        workspace = replace(workspace, sleep=replace(sleep, snapshot_id=None, snapshot=snapshot))
+    return tx.step(workspace, step)
 
 
 def recorded(tx: Transaction, kind: Kind, workspace: Workspace, trigger: Trigger = Trigger.REQUESTED) -> Run:

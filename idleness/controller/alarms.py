@@ -7,6 +7,7 @@ from idleness.durations import LONGEST, Instant, format_duration
 from idleness.errors import Invalid, NotFound, Refused
 from idleness.records.due import alarm_at, deepen_at
 from idleness.records.runs import Trigger
+from idleness.records.states import DemandStep
 from idleness.records.workspace import Workspace
 from idleness.values import replace
 
@@ -32,19 +33,19 @@ class Alarms:
                 raise Invalid(
                     "at", f"give a time in epoch milliseconds, at most {format_duration(LONGEST)} from now"
                 )
-            if key not in workspace.alarms and len(workspace.alarms) >= MAX_ALARMS:
+            alarms = workspace.reminders.alarms
+            if key not in alarms and len(alarms) >= MAX_ALARMS:
                 raise Refused(f"a workspace may have at most {MAX_ALARMS} alarms")
-            return replace(workspace, alarms={**workspace.alarms, key: at})
+            return _with_alarms(workspace, {**alarms, key: at})
 
         return await self._repo.update(id, decide)
 
     async def cancel(self, id: str, key: str) -> Workspace:
         def decide(workspace: Workspace, now: Instant) -> Workspace:
-            if key not in workspace.alarms:
+            alarms = workspace.reminders.alarms
+            if key not in alarms:
                 raise NotFound(f"workspace {id!r} has no alarm {key!r}")
-            return replace(
-                workspace, alarms={name: at for name, at in workspace.alarms.items() if name != key}
-            )
+            return _with_alarms(workspace, {name: at for name, at in alarms.items() if name != key})
 
         return await self._repo.update(id, decide)
 
@@ -53,10 +54,15 @@ async def rung(tx: Transaction, workspace: Workspace) -> Workspace:
     """The workspace with a wake owed, if it is time. The alarm goes in the same write, so it rings once."""
     now, policy = tx.now, tx.repo.policy_of(workspace)
     if (at := alarm_at(workspace, policy)) is not None and at <= now:
-        later = {key: at for key, at in workspace.alarms.items() if at > now}
-        return await owe_wake(tx, replace(workspace.wanted(now), alarms=later), Trigger.ALARM)
+        later = {key: at for key, at in workspace.reminders.alarms.items() if at > now}
+        return await owe_wake(tx, _with_alarms(workspace.wanted(now), later), Trigger.ALARM)
     if (at := deepen_at(workspace, policy)) is None or now < at:
         return workspace
     if await is_paused(tx.repo) and now < (workspace.life_ends_at(policy) or now + 1):
-        return replace(workspace, sleep_after=now + policy.recheck)  # It could not be put back to sleep.
-    return await owe_wake(tx, replace(workspace, wake_owed=True, thawed_to_stop=True), Trigger.MAX_FROZEN)
+        # It could not be put back to sleep.
+        return replace(workspace, sleep_backoff=workspace.sleep_backoff.ending_at(now + policy.recheck))
+    return await owe_wake(tx, workspace.demanding(DemandStep.OWE_STOP), Trigger.MAX_FROZEN)
+
+
+def _with_alarms(workspace: Workspace, alarms: dict[str, Instant]) -> Workspace:
+    return replace(workspace, reminders=replace(workspace.reminders, alarms=alarms))

@@ -13,7 +13,7 @@ from idleness.errors import ClaimLost, Refused
 from idleness.evidence.ledger import fold
 from idleness.evidence.reports import Report, fold_report
 from idleness.evidence.session import Session
-from idleness.records.parts import Attachment, Replica
+from idleness.records.attachments import Attachment, Replica
 from idleness.records.workspace import Workspace
 from idleness.signals import AgentEnded
 from idleness.values import replace

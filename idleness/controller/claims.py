@@ -11,8 +11,7 @@ from idleness.durations import SECOND, Duration
 from idleness.errors import ClaimLost, IdlenessError, StoreError
 from idleness.policy import Policy
 from idleness.ports import Call
-from idleness.records.due import sleep_failed
-from idleness.records.parts import Claim
+from idleness.records.custody import Claim
 from idleness.records.queries import Snapshot
 from idleness.records.runs import Category, Kind, Refusal, Run, Trigger
 from idleness.records.states import State, Step
@@ -33,24 +32,24 @@ async def settled(tx: Transaction, id: str, *, owner_is_dead: bool = False) -> W
     for the next run to carry forward.
     """
     workspace = await tx.need(Workspace, id)
-    claim = workspace.claim
+    claim = workspace.custody.claim
     if claim is None or (tx.now < claim.expires_at and not owner_is_dead):
         return workspace
     if run := await tx.get_if_readable(Run, claim.run_id):
         tx.put(run.failed(Category.OWNER_LOST, tx.now))
-    workspace = replace(workspace, claim=None)
+    workspace = _unclaimed(workspace)
     if workspace.state is State.PREPARING:
         await release_snapshot(tx, claim.run_id)
-        workspace = sleep_failed(workspace.step(Step.ABORT, tx.now, tx.repo.policy_of(workspace)), tx.now)
-        workspace = workspace.doubted(tx.now)
+        workspace = tx.step(workspace, Step.ABORT).sleep_failed(tx.now).doubted(tx.now)
     return tx.put(workspace)
 
 
 async def dequeued(tx: Transaction, workspace: Workspace, end: Callable[[Run], Run]) -> Workspace:
     """End the run that is waiting to be admitted, if there is one."""
-    if workspace.queued and (run := await tx.get_if_readable(Run, workspace.queued.run_id)):
+    queued = workspace.custody.queued
+    if queued and (run := await tx.get_if_readable(Run, queued.run_id)):
         tx.put(end(run))
-    return replace(workspace, queued=None)
+    return replace(workspace, custody=workspace.custody.with_queued(None))
 
 
 async def withdrawn(tx: Transaction, workspace: Workspace) -> Workspace:
@@ -65,23 +64,24 @@ async def release_snapshot(tx: Transaction, id: str | None) -> None:
 
 async def admit(tx: Transaction, workspace: Workspace, kind: Kind, trigger: Trigger) -> "ClaimedRun":
     """Claim a workspace that nobody holds, for its queued run or else a new one."""
-    run = None
-    if workspace.queued and workspace.queued.kind is kind:
-        run = await tx.get_if_readable(Run, workspace.queued.run_id)
-        workspace = replace(workspace, queued=None)
-    # The record's version only grows, even across deletion, so it serves as the fencing token.
-    fence = workspace.fence_base + workspace.version
+    run, custody = None, workspace.custody
+    if queued := custody.queued_for(kind):
+        run, custody = await tx.get_if_readable(Run, queued.run_id), custody.with_queued(None)
     run = replace(
         run or tx.new_run(kind, trigger, workspace), policy_digest=tx.repo.policy_of(workspace).digest
     )
-    run = tx.put(run.admitted(tx.now, fence))
-    workspace = replace(tx.repo.equipped(workspace), claim=Claim(run.id, tx.now + CLAIM_LASTS), fence=fence)
-    return ClaimedRun(tx.repo, run, tx.put(workspace))
+    custody = custody.granted(Claim(run.id, tx.now + CLAIM_LASTS), workspace.version)
+    run = tx.put(run.admitted(tx.now, custody.fence))
+    return ClaimedRun(tx.repo, run, tx.put(replace(tx.repo.equipped(workspace), custody=custody)))
+
+
+def _unclaimed(workspace: Workspace) -> Workspace:
+    return replace(workspace, custody=workspace.custody.with_claim(None))
 
 
 def unclaimed_call(workspace: Workspace) -> Call:
     """For the steps that change nothing, and so belong to no run."""
-    return Call(workspace.id, "", workspace.fence, None, workspace.labels)
+    return Call(workspace.id, "", workspace.custody.fence, None, workspace.registration.labels)
 
 
 class ClaimedRun:
@@ -104,8 +104,8 @@ class ClaimedRun:
             self.run.id,
             fence,
             snapshot,
-            workspace.labels,
-            workspace.stop_sent_at,
+            workspace.registration.labels,
+            workspace.sleep.stop_sent_at,
             workspace.frozen,
         )
 
@@ -122,7 +122,7 @@ class ClaimedRun:
                 workspace = await change(tx, workspace)
             await tx.get_if_readable(Run, run.id)
             tx.overwrite(run)
-            return tx.put(replace(workspace, claim=None) if run.finished else workspace)
+            return tx.put(_unclaimed(workspace) if run.finished else workspace)
 
         self.workspace = await self.repo.change(self.workspace.id, decide, self.known)
         self.run = run
@@ -175,6 +175,7 @@ class ClaimedRun:
 
     async def _still_ours(self, tx: Transaction, duration: Duration) -> Workspace:
         workspace = await tx.get(Workspace, self.workspace.id)
-        if workspace is None or workspace.claim is None or workspace.claim.run_id != self.run.id:
+        claim = workspace.custody.claim if workspace else None
+        if workspace is None or claim is None or claim.run_id != self.run.id:
             raise ClaimLost(f"run {self.run.id} lost its claim")
-        return replace(workspace, claim=replace(workspace.claim, expires_at=tx.now + duration))
+        return replace(workspace, custody=workspace.custody.with_claim(Claim(self.run.id, tx.now + duration)))

@@ -10,11 +10,11 @@ from idleness.controller.admin import delete
 from idleness.controller.reader import open_waits
 from idleness.controller.repository import Repository, Transaction, log
 from idleness.errors import Conflict, Refused, UnreadableRecord
-from idleness.ports import Call
-from idleness.records.parts import Attention
+from idleness.ports import Abilities, Call, Runtime
 from idleness.records.queries import Query, Record, Snapshot
 from idleness.records.retention import Retention
 from idleness.records.runs import Run
+from idleness.records.schedule import Attention
 from idleness.records.tasks import Task
 from idleness.records.waits import Wait
 from idleness.records.workspace import Workspace
@@ -43,7 +43,7 @@ class Pruner:
     def __init__(
         self,
         repo: Repository,
-        runtimes: Mapping[str, Any],
+        runtimes: Mapping[str, Runtime],
         retention: Retention,
         discard: Discard | None = None,
     ) -> None:
@@ -93,7 +93,7 @@ class Pruner:
                 case Snapshot(reference=str(reference)):
                     # An operator, or a runtime that reuses names, can put an old one back in service.
                     workspace = await self._store.get(Workspace, record.workspace_id)
-                    return workspace is not None and workspace.snapshot == reference
+                    return workspace is not None and workspace.sleep.snapshot == reference
         except UnreadableRecord as error:
             log.warning("cannot tell whether %s is needed: %s", record.id, error)
             return True
@@ -141,7 +141,7 @@ class Pruner:
 
     async def _discard(self, snapshot: Snapshot) -> None:
         runtime = self._runtimes.get(snapshot.runtime)
-        if discard := self._other_discard if runtime is None else getattr(runtime, "discard", None):
+        if discard := self._other_discard if runtime is None else Abilities.of(runtime).discard:
             call = Call(
                 snapshot.workspace_id, snapshot.id, snapshot.fence, snapshot.reference, snapshot.labels
             )

@@ -70,4 +70,8 @@ class Reader:
 
 async def open_waits(store: Store, workspace: Workspace) -> list[Wait]:
     """Its waits that are unresolved or undelivered. `waits_at` is set whenever there may be one."""
-    return [] if workspace.waits_at is None else await store.find(Query(Wait, {"open_in": workspace.id}))
+    return (
+        []
+        if workspace.reminders.waits_at is None
+        else await store.find(Query(Wait, {"open_in": workspace.id}))
+    )

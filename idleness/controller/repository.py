@@ -13,14 +13,15 @@ from pydantic import ValidationError
 from idleness.controller.outages import Outages
 from idleness.durations import Instant
 from idleness.errors import Conflict, IdlenessError, NotFound, StoreError, UnreadableRecord
-from idleness.evidence.effort import Meter
 from idleness.evidence.totals import within_totals
 from idleness.policy import Policy
-from idleness.ports import AgentHost, Clock, Runtime, Store
+from idleness.ports import Abilities, AgentHost, Clock, Runtime, Store
 from idleness.records.clock_correction import in_the_present
 from idleness.records.due import scheduled
 from idleness.records.queries import Listing, Query, R, Record
 from idleness.records.runs import Kind, Run, Trigger
+from idleness.records.states import Step
+from idleness.records.steps import stepped
 from idleness.records.workspace import Workspace
 from idleness.values import replace
 
@@ -51,28 +52,20 @@ class Repository:
 
     def policy_of(self, workspace: Workspace) -> Policy:
         try:
-            return self.policy.overridden(workspace.policy)
+            return self.policy.overridden(workspace.registration.policy)
         except ValidationError:
             raise UnreadableRecord(f"the stored workspace {workspace.id!r} cannot be read") from None
 
+    def abilities(self, runtime: str) -> Abilities:
+        """A runtime that we do not have has none."""
+        return Abilities.of(self.runtimes.get(runtime))
+
     def equipped(self, workspace: Workspace) -> Workspace:
-        """Note which optional steps its runtime has now, for the due times and for other controllers."""
-        runtime = self.runtimes.get(workspace.runtime)
-        if runtime is None or workspace.owner != self.owner:
+        """Note which abilities its runtime has now, for the due times and for other controllers."""
+        if workspace.runtime not in self.runtimes or workspace.owner != self.owner:
             return workspace
-        keepalive, inspect, measure = (
-            getattr(runtime, step, None) for step in ("keepalive", "inspect", "measure")
-        )
-        return replace(
-            workspace,
-            keepalive_at=(workspace.keepalive_at or self.clock.now()) if keepalive else None,
-            inspectable=inspect is not None,
-            attachable=getattr(runtime, "attach", None) is not None,
-            has_freeze=getattr(runtime, "freeze", None) is not None,
-            inspect_at=workspace.inspect_at if inspect else None,
-            seen=workspace.seen if inspect else None,
-            meter=(workspace.meter or Meter()) if measure else None,
-        )
+        facts = workspace.runtime_facts.equipped(self.abilities(workspace.runtime).recorded, self.clock.now())
+        return replace(workspace, runtime_facts=facts)
 
     def present(self, record: R) -> R:
         """Every record that is read passes through here."""
@@ -253,6 +246,10 @@ class Transaction:
     def delete(self, record: Record) -> None:
         self._put.pop((type(record), record.id), None)
         self._deleted[type(record), record.id] = record
+
+    def step(self, workspace: Workspace, step: Step) -> Workspace:
+        """The workspace after that step, taken now. It is not yet put."""
+        return stepped(workspace, step, self.now, self.repo.policy_of(workspace))
 
     def new_run(self, kind: Kind, trigger: Trigger, workspace: Workspace) -> Run:
         return Run.new(kind, trigger, workspace.id, self.repo.policy_of(workspace).digest, self.now)

@@ -80,7 +80,7 @@ class Tasks:
             if parent and (own := await tx.get(Task, parent)) and own.status.terminal:
                 return tx.put(wait.cancelled(tx.now))
             look_at = tx.now if self._reader.external else until
-            tx.put(replace(workspace.disturbed(), waits_at=earliest(workspace.waits_at, look_at)))
+            tx.put(_review_at(workspace.disturbed(), earliest(workspace.reminders.waits_at, look_at)))
             return await _advance(tx, wait, statuses)
 
         return await self._repo.change(workspace_id, decide)
@@ -108,7 +108,7 @@ class Tasks:
             workspace = await tx.need(Workspace, workspace_id)
             if not workspace.state.running and any(wait.undelivered for wait in waits):
                 workspace = workspace.wanted(tx.now)
-            tx.put(replace(workspace, waits_at=earliest(*times)))
+            tx.put(_review_at(workspace, earliest(*times)))
 
         await self._repo.change(workspace_id, decide)
 
@@ -183,8 +183,12 @@ async def _advance(tx: Transaction, before: Wait, statuses: Mapping[str, TaskSta
         tx.put(wait)
     if wait.undelivered and not before.undelivered:
         workspace = await tx.need(Workspace, wait.workspace_id)
-        tx.put(replace(workspace.wanted(tx.now), waits_at=tx.now))
+        tx.put(_review_at(workspace.wanted(tx.now), tx.now))
     return wait
+
+
+def _review_at(workspace: Workspace, at: Instant | None) -> Workspace:
+    return replace(workspace, reminders=replace(workspace.reminders, waits_at=at))
 
 
 async def _new_ancestors(tx: Transaction, task: Task, parent_id: str | None) -> list[Task]:

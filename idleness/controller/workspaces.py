@@ -17,10 +17,13 @@ from idleness.evidence.reports import Report, fold_report
 from idleness.evidence.session import Activity, Session
 from idleness.policy import Policy
 from idleness.records.holds import VISIT, held, released, visit_lasts
-from idleness.records.parts import LocalProxy
+from idleness.records.latest_sleep import LatestSleep
+from idleness.records.local_proxy import LocalProxy
 from idleness.records.queries import Listing, Query
+from idleness.records.registration import Registration
+from idleness.records.runtime_facts import Ability, RuntimeFacts
 from idleness.records.selection import Selection
-from idleness.records.states import State, Step
+from idleness.records.states import Stage, State, Step
 from idleness.records.tasks import Task
 from idleness.records.workspace import Workspace
 from idleness.signals import Resumed, Signal
@@ -98,31 +101,30 @@ class Workspaces:
         async def decide(tx: Transaction) -> Workspace:
             now, known = tx.now, await tx.get(Workspace, id)
             if known is None:
-                known = Workspace(id, owner, runtime, now, now, state, snapshot=snapshot).disturbed(now)
+                stage = Stage.AWAKE if state is State.AWAKE else Stage.STOPPED
+                known = Workspace(id, owner, runtime, now, now, stage, sleep=LatestSleep(snapshot=snapshot))
+                known = known.disturbed(now)
             elif known.owner != owner:
                 raise Refused(f"workspace {id!r} has another owner")
             elif known.runtime != runtime and known.state is not State.AWAKE:
                 raise Refused(f"workspace {id!r} is {known.state}: wake it before you change its runtime")
             elif known.ended_at is not None:
-                known = replace(
-                    known, ended_at=None, state_since=now, sessions={}, cannot_reopen=False, sleep_failures=0
-                )
-                known = known.step(Step.STARTED_OUTSIDE, now, self._repo.policy_of(known))
-            seen = known.seen if runtime == known.runtime else None
+                known = replace(known, ended_at=None, state_since=now, sessions={}, cannot_reopen=False)
+                known = replace(known, sleep_backoff=replace(known.sleep_backoff, failures=0))
+                known = tx.step(known, Step.STARTED_OUTSIDE)
+            before, seen = known.registration, known.runtime_facts.seen if runtime == known.runtime else None
             from_labels = seen.policy if seen else {}
-            workspace = replace(
-                known,
-                runtime=runtime,
-                name=known.name if name is None else name,
-                labels=known.labels if labels is None else dict(labels),
-                policy=known.policy if policy is None else {**policy.overrides(), **from_labels},
-                token_hash=known.token_hash or token_hash,
-                seen=seen,
+            registration = Registration(
+                name=before.name if name is None else name,
+                labels=before.labels if labels is None else dict(labels),
+                policy=before.policy if policy is None else {**policy.overrides(), **from_labels},
+                token_hash=before.token_hash or token_hash,
             )
-            workspace = self._repo.equipped(workspace)
-            if seen is None and hasattr(self._repo.runtimes.get(runtime), "watch"):
+            workspace = replace(known, runtime=runtime, registration=registration)
+            workspace = self._repo.equipped(_with_facts(workspace, replace(known.runtime_facts, seen=seen)))
+            if seen is None and self._repo.abilities(runtime).watch:
                 workspace = workspace.doubted(now)  # No event will tell of what its engine had already.
-            if workspace.policy != known.policy:
+            if registration.policy != before.policy:
                 workspace = workspace.disturbed()
             for session_id, task_id in joining.items():
                 workspace = await _join(tx, workspace, session_id, task_id)
@@ -131,7 +133,10 @@ class Workspaces:
         return await self._repo.change(id, decide)
 
     async def set_token_hash(self, id: str, token_hash: str) -> Workspace:
-        return await self._repo.update(id, lambda workspace, _: replace(workspace, token_hash=token_hash))
+        def decide(workspace: Workspace, now: Instant) -> Workspace:
+            return replace(workspace, registration=replace(workspace.registration, token_hash=token_hash))
+
+        return await self._repo.update(id, decide)
 
     async def open_session(
         self, id: str, session_id: str, task_id: str | None = None, *, move_task: bool = True
@@ -187,10 +192,9 @@ class Workspaces:
             session = fold_report(
                 _session(workspace, session_id), report, now, self._repo.policy_of(workspace)
             )
-            if workspace.meter:  # A heartbeat crosses the workspace's network too.
-                workspace = replace(
-                    workspace, meter=workspace.meter.excusing(of_report(len(report.leases or ())))
-                )
+            if meter := workspace.runtime_facts.meter:  # A heartbeat crosses the workspace's network too.
+                meter = meter.excusing(of_report(len(report.leases or ())))
+                workspace = _with_facts(workspace, replace(workspace.runtime_facts, meter=meter))
             return self._heard_from(workspace.with_session(session_id, session, now), now)
 
         return self._accepted(await self._repo.update(id, decide), session_id)
@@ -204,7 +208,7 @@ class Workspaces:
         detached: Sequence[Detached] = (),
         suspended: Duration = 0,
         stakes: Stakes | None = None,
-        resident: LocalProxy | None = None,
+        proxy: LocalProxy | None = None,
     ) -> None:
         """Store the ledgers of an owner that folds in memory and writes behind.
 
@@ -218,7 +222,7 @@ class Workspaces:
                 else workspace.own
             )
             workspace = replace(
-                workspace, own=own, detached=tuple(detached[:MAX_DETACHED]), stakes=stakes, resident=resident
+                workspace, own=own, detached=tuple(detached[:MAX_DETACHED]), stakes=stakes, proxy=proxy
             )
             kept = {name: session for name, session in workspace.sessions.items() if name in sessions}
             if len(kept) < len(workspace.sessions) or cannot_reopen != workspace.cannot_reopen:
@@ -275,10 +279,11 @@ class Workspaces:
         if workspace.state is not State.ASLEEP and not workspace.missing:
             return workspace
         workspace = self._repo.equipped(workspace)
-        if workspace.inspectable:
+        if workspace.can(Ability.INSPECT):
             return workspace.doubted(now)
         last_words = now - workspace.state_since < self._repo.policy_of(workspace).renew_every
-        return workspace if last_words else replace(workspace, reporting_asleep=True)
+        flagged = replace(workspace.runtime_facts, reporting_asleep=True)
+        return workspace if last_words else _with_facts(workspace, flagged)
 
     def _accepted(self, workspace: Workspace, session_id: str) -> Accepted:
         session, policy = workspace.sessions[session_id], self._repo.policy_of(workspace)
@@ -293,6 +298,10 @@ def _session(workspace: Workspace, session_id: str) -> Session:
     if session_id not in workspace.sessions:
         raise NotFound(f"workspace {workspace.id!r} has no session {session_id!r}")
     return workspace.sessions[session_id]
+
+
+def _with_facts(workspace: Workspace, facts: RuntimeFacts) -> Workspace:
+    return replace(workspace, runtime_facts=facts)
 
 
 def _known_idle(workspace: Workspace) -> Workspace:

@@ -4,43 +4,60 @@ Each is pulled back as it is read: what has happened is dated no later than now,
 while after the write happens that long from now. A time that a caller chose stays as it is.
 """
 
-from typing import Any
-
-from idleness.durations import Instant, earliest
+from idleness.durations import Instant
 from idleness.evidence.ledger import SKEW, pulled_back
 from idleness.records.workspace import Workspace
 from idleness.values import replace
 
-_MOMENTS = "awake_since", "blocked_since", "started_at", "stop_sent_at", "ended_at"
-_DEADLINES = "sleep_after", "wake_after", "waits_at", "keepalive_at", "inspect_at"
-
 
 def in_the_present(workspace: Workspace, now: Instant) -> Workspace:
     """The same object, unless it is from the future."""
-    ahead = (workspace.written_at or now) - now
+    ahead = (workspace.schedule.written_at or now) - now
     if ahead <= SKEW:
         return workspace
+
+    def past(at: Instant | None) -> Instant | None:
+        return at and min(at, now)
 
     def sooner(at: Instant) -> Instant:
         return min(at, max(now, at - ahead))
 
-    times: dict[str, Any] = {name: (at := getattr(workspace, name)) and min(at, now) for name in _MOMENTS}
-    times |= {name: (at := getattr(workspace, name)) and sooner(at) for name in _DEADLINES}
-    claim, queued, meter, observed = workspace.claim, workspace.queued, workspace.meter, workspace.observed
+    def soon(at: Instant | None) -> Instant | None:
+        return at and sooner(at)
+
+    custody, facts, sleep, totals = (
+        workspace.custody,
+        workspace.runtime_facts,
+        workspace.sleep,
+        workspace.totals,
+    )
+    claim, queued, meter, schedule = custody.claim, custody.queued, facts.meter, workspace.schedule
     return replace(
         workspace,
-        written_at=now,
         state_since=min(workspace.state_since, now),
+        ended_at=past(workspace.ended_at),
         sessions={name: pulled_back(each, now) for name, each in workspace.sessions.items()},
         own=pulled_back(workspace.own, now),
-        deferral=None,
-        claim=claim and replace(claim, expires_at=sooner(claim.expires_at)),
-        queued=queued and replace(queued, since=min(queued.since, now)),
-        meter=meter and replace(meter, asked_at=min(meter.asked_at, now), total=None),
-        observed=replace(observed, since=observed.since and earliest(observed.since, now)),
         attachments={
-            name: replace(each, expires_at=each.expires_at and sooner(each.expires_at))
+            name: replace(each, expires_at=soon(each.expires_at))
             for name, each in workspace.attachments.items()
         },
-        **times,
+        custody=replace(
+            custody,
+            claim=claim and replace(claim, expires_at=sooner(claim.expires_at)),
+            queued=queued and replace(queued, since=min(queued.since, now)),
+        ),
+        runtime_facts=replace(
+            facts,
+            inspect_at=soon(facts.inspect_at),
+            keepalive_at=soon(facts.keepalive_at),
+            meter=meter and replace(meter, asked_at=min(meter.asked_at, now), total=None),
+        ),
+        life=replace(workspace.life, started_at=past(workspace.life.started_at)),
+        sleep=replace(sleep, awake_since=past(sleep.awake_since), stop_sent_at=past(sleep.stop_sent_at)),
+        sleep_backoff=workspace.sleep_backoff.ending_at(soon(workspace.sleep_backoff.until)),
+        wake_backoff=workspace.wake_backoff.ending_at(soon(workspace.wake_backoff.until)),
+        totals=replace(totals, observed=replace(totals.observed, since=past(totals.observed.since))),
+        reminders=replace(workspace.reminders, waits_at=soon(workspace.reminders.waits_at), deferral=None),
+        schedule=replace(schedule, written_at=now, blocked_since=past(schedule.blocked_since)),
     )

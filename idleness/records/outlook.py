@@ -7,9 +7,9 @@ from dataclasses import dataclass
 from enum import StrEnum
 
 from idleness.decisions.verdict import Verdict
-from idleness.durations import Instant, latest
+from idleness.durations import Instant
 from idleness.policy import Policy
-from idleness.records.due import deepen_at, gave_up
+from idleness.records.due import deepen_at, put_off
 from idleness.records.states import State
 from idleness.records.workspace import Workspace
 from idleness.values import Value
@@ -41,14 +41,15 @@ def foresee(workspace: Workspace, verdict: Verdict, now: Instant, policy: Policy
         stops_at = deepen_at(workspace, policy)
         return Outlook(stops_at=workspace.life_ends_at(policy) if stops_at and paused else stops_at)
     due = _due(workspace, verdict, now)
-    hazard = workspace.seen and workspace.seen.hazard and not policy.allow_degraded
+    seen, gave_up = workspace.runtime_facts.seen, workspace.sleep_backoff.exhausted(policy)
+    hazard = seen and seen.hazard and not policy.allow_degraded
     applies = {
         Hindrance.OBSERVING: policy.observe,
-        Hindrance.GAVE_UP: gave_up(workspace, policy) and not hazard,  # Mending that is as good as a retry.
+        Hindrance.GAVE_UP: gave_up and not hazard,  # Mending that is as good as a retry.
         Hindrance.HAZARD: hazard,
         Hindrance.PAUSED: paused,
         Hindrance.WAKE_OWED: workspace.wake_owed,
-        Hindrance.ALARM: due and any(at <= due for at in workspace.alarms.values()),
+        Hindrance.ALARM: due and any(at <= due for at in workspace.reminders.alarms.values()),
         # A timer holds once it is near, which it may be by then.
         Hindrance.TIMER: due and workspace.timers(now, policy) and not _idle_at(workspace, due, now, policy),
     }
@@ -60,7 +61,7 @@ def _due(workspace: Workspace, verdict: Verdict, now: Instant) -> Instant | None
     if verdict.reason.holds or workspace.state is not State.AWAKE:
         return None
     idle_at = verdict.retry_at or min(workspace.sleep_at or now, now)
-    return latest(idle_at, workspace.sleep_after, workspace.deferral.until if workspace.deferral else None)
+    return put_off(workspace, idle_at)
 
 
 def _idle_at(workspace: Workspace, due: Instant, now: Instant, policy: Policy) -> bool:

@@ -64,7 +64,7 @@ class Retention(BaseModel):
 
     def forgets(self, missing: Workspace, now: Instant) -> bool:
         """Whether a missing workspace is to be deleted. One that somebody registered is theirs to delete."""
-        seen = missing.seen
+        seen = missing.runtime_facts.seen
         if seen is None or seen.missing_since is None:
             return False
         return seen.discovered and seen.missing_since <= now - self.max_age

@@ -4,8 +4,8 @@ from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 
 from idleness.decisions.verdict import Reason
-from idleness.records.parts import Attention
 from idleness.records.queries import Hints
+from idleness.records.schedule import Attention
 from idleness.records.states import State
 from idleness.records.workspace import Workspace
 
@@ -32,7 +32,7 @@ class Selection:
             all(getattr(workspace, name) in allowed for name, allowed in hints.among.items())
             and self.ended in (None, workspace.ended_at is not None)
             and all(part in terms for part in hints.containing)
-            and all(workspace.labels.get(key) == value for key, value in self.labels)
+            and all(workspace.registration.labels.get(key) == value for key, value in self.labels)
         )
 
     def hints(self) -> Hints:
@@ -50,7 +50,8 @@ class Selection:
 
 def search_terms(workspace: Workspace) -> str:
     """All that a search looks in, a line each."""
-    return _folded(f"{workspace.id}\n{workspace.name or ''}\n{_lines(workspace.labels)}")
+    given = workspace.registration
+    return _folded(f"{workspace.id}\n{given.name or ''}\n{_lines(given.labels)}")
 
 
 def _lines(labels: Mapping[str, str]) -> str:

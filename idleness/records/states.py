@@ -1,9 +1,14 @@
 """Every state of a workspace, and every way between them.
 
-`PREPARING` has changed nothing, so it can always go back. From `STOPPING` on, a stop may have
+Two machines run side by side. The `Stage` is where the workspace is, and the `Demand` is what is still asked
+of it. People see the stage as a `State`, which does not tell a stop from a freeze.
+
+`PREPARING` has changed nothing, so it can always go back. From `STOPPING` or `FREEZING` on, a stop may have
 reached the runtime, or may still reach it late. The only way back is then a wake, whose newer fencing
 token makes the runtime refuse that stop. The exception is `NOT_STOPPED`, for when it is certain that
 no stop is under way.
+
+What a step does to the rest of the record is in `idleness.records.steps`.
 """
 
 from enum import Enum, StrEnum, auto
@@ -25,53 +30,138 @@ class State(StrEnum):
         return self in (State.AWAKE, State.PREPARING)
 
 
+class Stage(StrEnum):
+    AWAKE = auto()
+    PREPARING = auto()
+    STOPPING = auto()
+    FREEZING = auto()
+    STOPPED = auto()
+    FROZEN = auto()
+    STARTING = auto()
+    THAWING = auto()
+
+    @cached_property
+    def state(self) -> State:
+        return _SHOWN_AS[self]
+
+    @cached_property
+    def frozen(self) -> bool:
+        """It is frozen, or on its way there or back."""
+        return self in (Stage.FREEZING, Stage.FROZEN, Stage.THAWING)
+
+
+_SHOWN_AS = {
+    Stage.AWAKE: State.AWAKE,
+    Stage.PREPARING: State.PREPARING,
+    Stage.STOPPING: State.STOPPING,
+    Stage.FREEZING: State.STOPPING,
+    Stage.STOPPED: State.ASLEEP,
+    Stage.FROZEN: State.ASLEEP,
+    Stage.STARTING: State.WAKING,
+    Stage.THAWING: State.WAKING,
+}
+
+
 class Step(Enum):
     PREPARE = auto()
     ABORT = auto()
     COMMIT = auto()
+    COMMIT_FREEZE = auto()
     NOT_STOPPED = auto()
     STOPPED = auto()
+    FROZEN = auto()
     WAKE = auto()
     WOKEN = auto()
     STILL_ASLEEP = auto()
+    NOT_FOUND = auto()
+    """A wake found it missing. It may only have lost its label, and still be frozen or at work."""
     STOPPED_OUTSIDE = auto()
+    FROZEN_OUTSIDE = auto()
     STARTED_OUTSIDE = auto()
 
 
+_OUTSIDE = {Step.STOPPED_OUTSIDE: Stage.STOPPED, Step.STARTED_OUTSIDE: Stage.AWAKE}
+
 TRANSITIONS = {
-    State.AWAKE: {
-        Step.PREPARE: State.PREPARING,
-        Step.WAKE: State.WAKING,
-        Step.STOPPED_OUTSIDE: State.ASLEEP,
-        Step.STARTED_OUTSIDE: State.AWAKE,
+    Stage.AWAKE: {
+        Step.PREPARE: Stage.PREPARING,
+        Step.WAKE: Stage.STARTING,
+        Step.FROZEN_OUTSIDE: Stage.FROZEN,
+        **_OUTSIDE,
     },
-    State.PREPARING: {
-        Step.ABORT: State.AWAKE,
-        Step.COMMIT: State.STOPPING,
+    Stage.PREPARING: {
+        Step.ABORT: Stage.AWAKE,
+        Step.COMMIT: Stage.STOPPING,
+        Step.COMMIT_FREEZE: Stage.FREEZING,
     },
-    State.STOPPING: {
-        Step.NOT_STOPPED: State.AWAKE,
-        Step.STOPPED: State.ASLEEP,
-        Step.WAKE: State.WAKING,
-        Step.STOPPED_OUTSIDE: State.ASLEEP,
-        Step.STARTED_OUTSIDE: State.AWAKE,
+    Stage.STOPPING: {
+        Step.NOT_STOPPED: Stage.AWAKE,
+        Step.STOPPED: Stage.STOPPED,
+        Step.WAKE: Stage.STARTING,
+        **_OUTSIDE,
     },
-    State.ASLEEP: {
-        Step.WAKE: State.WAKING,
-        Step.STOPPED_OUTSIDE: State.ASLEEP,
-        Step.STARTED_OUTSIDE: State.AWAKE,
+    Stage.FREEZING: {
+        Step.NOT_STOPPED: Stage.AWAKE,
+        Step.FROZEN: Stage.FROZEN,
+        Step.WAKE: Stage.THAWING,
+        **_OUTSIDE,
     },
-    State.WAKING: {
-        Step.WAKE: State.WAKING,
-        Step.WOKEN: State.AWAKE,
-        Step.STILL_ASLEEP: State.ASLEEP,
-        Step.STOPPED_OUTSIDE: State.ASLEEP,
-        Step.STARTED_OUTSIDE: State.AWAKE,
+    Stage.STOPPED: {Step.WAKE: Stage.STARTING, **_OUTSIDE},
+    Stage.FROZEN: {Step.WAKE: Stage.THAWING, **_OUTSIDE},
+    Stage.STARTING: {
+        Step.WAKE: Stage.STARTING,
+        Step.WOKEN: Stage.AWAKE,
+        Step.STILL_ASLEEP: Stage.STOPPED,
+        Step.NOT_FOUND: Stage.STOPPED,
+        **_OUTSIDE,
+    },
+    Stage.THAWING: {
+        Step.WAKE: Stage.THAWING,
+        Step.WOKEN: Stage.AWAKE,
+        Step.STILL_ASLEEP: Stage.STOPPED,
+        Step.NOT_FOUND: Stage.FROZEN,
+        **_OUTSIDE,
     },
 }
 
 
-def after(state: State, step: Step) -> State:
-    if step not in TRANSITIONS[state]:
-        raise Refused(f"a workspace that is {state} cannot take the step {step.name.lower()}")
-    return TRANSITIONS[state][step]
+def after(stage: Stage, step: Step) -> Stage:
+    if step not in TRANSITIONS[stage]:
+        raise Refused(f"a workspace that is {stage.state} cannot take the step {step.name.lower()}")
+    return TRANSITIONS[stage][step]
+
+
+class Demand(StrEnum):
+    NONE = auto()
+    WAKE = auto()
+    """Somebody wants it. If it is recorded as awake, its runtime has yet to confirm that it runs."""
+    THAW_THEN_STOP = auto()
+    """It has been frozen for too long, and only one that runs can be saved and stopped."""
+    STOP = auto()
+    """It was thawed for that, and there has been no work since."""
+
+    @cached_property
+    def wakes(self) -> bool:
+        return self in (Demand.WAKE, Demand.THAW_THEN_STOP)
+
+    @cached_property
+    def stops(self) -> bool:
+        return self in (Demand.THAW_THEN_STOP, Demand.STOP)
+
+
+class DemandStep(Enum):
+    OWE_WAKE = auto()
+    END_WAKE = auto()
+    """It has been met, or given up."""
+    OWE_STOP = auto()
+    END_STOP = auto()
+    """It has slept again, or there has been work."""
+
+
+DEMANDS = {
+    Demand.NONE: {DemandStep.OWE_WAKE: Demand.WAKE, DemandStep.OWE_STOP: Demand.THAW_THEN_STOP},
+    Demand.WAKE: {DemandStep.END_WAKE: Demand.NONE},
+    Demand.THAW_THEN_STOP: {DemandStep.END_WAKE: Demand.STOP, DemandStep.END_STOP: Demand.WAKE},
+    Demand.STOP: {DemandStep.OWE_WAKE: Demand.THAW_THEN_STOP, DemandStep.END_STOP: Demand.NONE},
+}
+"""A step that is not listed changes nothing."""

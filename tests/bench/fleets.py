@@ -7,11 +7,13 @@ from idleness import Policy, Report, Runtime, Session, Workspace
 from idleness.durations import HOUR
 from idleness.evidence.reports import fold_report
 from idleness.records.due import scheduled
+from idleness.records.registration import Registration
 from idleness_adapters.stores import open_store
 
 POLICY = Policy(idle_after="2h")
 TOKEN = "idw_" + "0" * 40
 TOKEN_HASH = f"salt:{hashlib.sha256(TOKEN.encode()).hexdigest()}"
+_REGISTRATION = Registration(token_hash=TOKEN_HASH)
 
 
 def name(number):
@@ -24,7 +26,7 @@ def idle_workspace(number, runtime, due, now):
     for activity in "prompting", "idle":
         session = fold_report(session, Report(activity=activity, promptStartedAt=ended), ended, POLICY)
     workspace = Workspace(
-        name(number), "service", runtime, ended, ended, token_hash=TOKEN_HASH, sessions={"s": session}
+        name(number), "service", runtime, ended, ended, sessions={"s": session}, registration=_REGISTRATION
     )
     return scheduled(workspace, now, POLICY)
 

@@ -73,7 +73,8 @@ class Fleet:
 def _labelled(workspace):
     number = workspace.id[-6:]
     labels = {"team": "payments", "ticket": f"PAY-{number}"}
-    return replace(workspace, name=f"Migration of shard {number}", labels=labels)
+    named = replace(workspace.registration, name=f"Migration of shard {number}", labels=labels)
+    return replace(workspace, registration=named)
 
 
 async def _timed(call):

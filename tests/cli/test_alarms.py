@@ -17,7 +17,7 @@ def _w(earlier):
 
 @pytest.fixture
 def alarms(earlier):
-    return lambda: dict(earlier(lambda world: world.get()).alarms)
+    return lambda: dict(earlier(lambda world: world.get()).reminders.alarms)
 
 
 @pytest.fixture

@@ -164,7 +164,7 @@ async def test_a_new_workspace_of_the_same_id_starts_with_no_history(world):
     await world.sweep_after(T)
     await world.controller.admin.delete("w")
     await world.add("w")
-    assert (await world.controller.runs("w"), (await world.get()).snapshot) == ([], None)
+    assert (await world.controller.runs("w"), (await world.get()).sleep.snapshot) == ([], None)
     await some_runs(world, 1)
     await world.controller.admin.delete("w")
     assert [run.kind for run in await archive(world)] == ["retry", "sleep"]

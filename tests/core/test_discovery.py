@@ -36,7 +36,7 @@ async def test_a_workspace_joins_in_its_real_state_and_is_inconclusive_until_it_
     fleet.runtime.put("up", labels={"team": "a"}, policy={"idleAfter": MINUTE})
     fleet.runtime.put("down", Presence.STOPPED)
     up = await after(fleet, "up", HOUR)
-    assert (up.state, up.reason, up.labels) == ("awake", "prompt_turn_unknown", {"team": "a"})
+    assert (up.state, up.reason, up.registration.labels) == ("awake", "prompt_turn_unknown", {"team": "a"})
     assert await fleet.state("down") is State.ASLEEP
     await fleet.add("up")
     assert (await after(fleet, "up", MINUTE + SECOND)).state is State.ASLEEP
@@ -158,9 +158,9 @@ async def test_labels_come_before_the_api_and_take_their_settings_with_them_when
     fleet.runtime.put("w", policy={"observe": True})
     await fleet.clock.advance(SECOND)
     await fleet.workspaces.register("w", policy=Policy(observe=False, lease="1m"))
-    assert (await fleet.get()).policy == {"observe": True, "lease": MINUTE}
+    assert (await fleet.get()).registration.policy == {"observe": True, "lease": MINUTE}
     fleet.runtime.put("w")
-    assert (await after(fleet)).policy == {"lease": MINUTE}
+    assert (await after(fleet)).registration.policy == {"lease": MINUTE}
 
 
 async def test_a_bad_label_is_flagged_and_logged_once_and_stops_no_sleep(fleet, caplog):

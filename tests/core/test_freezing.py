@@ -129,13 +129,16 @@ async def test_a_conversation_that_cannot_be_reopened_is_frozen_and_never_stoppe
     await world.clock.advance(T - MINUTE)
     await world.report(cannot_reopen=True)
     await world.clock.advance(3 * DAY)
-    assert (world.runtime.steps, (await world.get()).choice.losses) == (["freeze"], (Loss.CONVERSATION,))
+    assert (world.runtime.steps, (await world.get()).sleep.choice.losses) == (
+        ["freeze"],
+        (Loss.CONVERSATION,),
+    )
 
 
 async def test_a_hung_turn_is_stopped_because_a_freeze_would_never_answer_it(world):
     await world.observe(TurnStarted())
     await world.clock.advance(2 * HOUR + SECOND)
-    assert (await world.get()).choice == DepthChoice(Depth.STOPPED, DepthReason.OPEN_TURN)
+    assert (await world.get()).sleep.choice == DepthChoice(Depth.STOPPED, DepthReason.OPEN_TURN)
 
 
 async def test_it_sleeps_through_a_timer_beyond_max_work_and_is_awake_in_time(world):
@@ -190,7 +193,7 @@ async def test_an_alarm_wakes_it_once_for_a_whole_idle_interval(world, mode):
     await world.clock.advance(5 * HOUR - SECOND)
     assert await world.state() is State.ASLEEP
     await world.clock.advance(T)
-    assert (await world.state(), (await world.get()).alarms) == (State.AWAKE, {})
+    assert (await world.state(), (await world.get()).reminders.alarms) == (State.AWAKE, {})
     await world.clock.advance(5 * HOUR)
     assert world.runtime.steps.count("wake") == 1
 
@@ -203,7 +206,7 @@ async def test_alarms_that_were_missed_in_an_outage_ring_once_afterwards(world):
     await world.clock.advance(5 * HOUR)
     await world.start()
     await world.clock.advance(SECOND)
-    assert (world.runtime.steps.count("wake"), [*(await world.get()).alarms]) == (1, ["in-9"])
+    assert (world.runtime.steps.count("wake"), [*(await world.get()).reminders.alarms]) == (1, ["in-9"])
 
 
 @pytest.mark.parametrize("step", ["snapshot", "stop"])
@@ -221,7 +224,7 @@ async def test_an_alarm_can_be_moved_and_cancelled_and_is_no_work(world):
     alarms, now = world.controller.alarms, world.clock.now()
     await alarms.set("w", "k", now + HOUR)
     await world.clock.advance(T + SECOND)
-    assert (await alarms.set("w", "k", now + 3 * HOUR)).alarms == {"k": now + 3 * HOUR}
+    assert (await alarms.set("w", "k", now + 3 * HOUR)).reminders.alarms == {"k": now + 3 * HOUR}
     await world.clock.advance(2 * HOUR)
     await alarms.cancel("w", "k")
     await world.clock.advance(2 * HOUR)

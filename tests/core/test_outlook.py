@@ -12,7 +12,10 @@ from tests.core.world import T, World
 
 async def outlook(world):
     controller, workspace = world.controller, await world.get()
-    verdict, policy = await controller.judge(workspace), controller.policy.overridden(workspace.policy)
+    verdict, policy = (
+        await controller.judge(workspace),
+        controller.policy.overridden(workspace.registration.policy),
+    )
     return foresee(workspace, verdict, world.clock.now(), policy, paused=await controller.admin.paused())
 
 
@@ -29,7 +32,7 @@ async def failures(world, count):
     world.runtime.fail("snapshot", times=count)
     await world.workspaces.register("w", policy=Policy(max_attempts=3, sleep_mode="stop"))
     await world.clock.advance(T)
-    while (await world.get()).sleep_failures < count:
+    while (await world.get()).sleep_backoff.failures < count:
         await world.clock.advance("1s")
 
 
@@ -72,7 +75,7 @@ async def test_no_time_is_foretold_for_a_sleep_that_will_not_come(world, hindran
     await STAYS[hindrances](world)
     assert await outlook(world) == Outlook(hindrances)
     await world.clock.advance(T + MINUTE)
-    assert (await world.get()).sleeps == 0
+    assert (await world.get()).totals.sleeps == 0
 
 
 async def test_a_freeze_becomes_a_stop_at_the_time_foretold_unless_sleeps_are_paused(world):

@@ -49,7 +49,7 @@ async def test_each_kind_is_pruned_at_its_age_and_not_before(world):
     assert await gc_after(world, MONTH - WEEK - 1) == {}
     assert await gc_after(world, 1) == {"archivedRuns": 1, "archivedSnapshots": 1}
     assert await gc_after(world, WEEK) == {"archivedSnapshots": 1}, "the proxy's last"
-    assert world.runtime.snapshots == {(await world.get()).snapshot}
+    assert world.runtime.snapshots == {(await world.get()).sleep.snapshot}
     assert sum(map(len, await everything(world))) == 2
 
 
@@ -116,13 +116,13 @@ async def test_a_snapshot_whose_run_was_killed_is_discarded_by_the_runs_id(world
 async def test_a_sleeping_workspaces_snapshot_is_never_pruned(world):
     await superseded_snapshot(world)
     assert (await gc_after(world, 10 * YEAR))["snapshots"] == 1
-    assert world.runtime.snapshots == {(await world.get()).snapshot}
+    assert world.runtime.snapshots == {(await world.get()).sleep.snapshot}
 
 
 @pytest.mark.parametrize("how", ["the same", "an older one", "after deletion"])
 async def test_a_snapshot_that_an_operator_puts_back_in_service_is_never_pruned(world, how):
     old = await superseded_snapshot(world)
-    used = old if how == "an older one" else (await world.get()).snapshot
+    used = old if how == "an older one" else (await world.get()).sleep.snapshot
     if how == "after deletion":
         await world.controller.admin.delete("w")
         await world.workspaces.register("w", state=State.ASLEEP, snapshot=used)

@@ -56,7 +56,7 @@ async def test_work_before_the_first_gate_means_no_snapshot(world, work):
     await world.observe(*WORK[work])
     run = await world.controller.sleep("w")
     assert (run.phase, run.receipts[-1].action, world.runtime.steps) == ("aborted", "before_sleep", [])
-    assert (await world.get()).sleep_failures == 0
+    assert (await world.get()).sleep_backoff.failures == 0
 
 
 @pytest.mark.parametrize("work", WORK)
@@ -68,7 +68,7 @@ async def test_work_between_two_gates_aborts_at_the_next(world, step, gate, work
     run = await sleep
     assert (run.phase, run.receipts[-1].action) == ("aborted", gate)
     assert "stop" not in world.runtime.steps
-    assert (await world.state(), (await world.get()).snapshot) == ("awake", None)
+    assert (await world.state(), (await world.get()).sleep.snapshot) == ("awake", None)
 
 
 async def test_heartbeats_between_the_gates_do_not_abort(world):
@@ -337,7 +337,7 @@ async def own_routine(world, *, between=None, stop=None):
 
 async def test_a_hosts_own_routine_records_the_sleep(world):
     await own_routine(world)
-    assert (await world.state(), (await world.get()).snapshot) == ("asleep", "ref")
+    assert (await world.state(), (await world.get()).sleep.snapshot) == ("asleep", "ref")
 
 
 async def test_a_hosts_own_routine_is_refused_by_work(world):

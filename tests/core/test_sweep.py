@@ -218,7 +218,7 @@ async def test_observing_stops_nothing_and_counts_unprompted_work(world):
         await world.sweep_after(T)
         await world.sweep_after("1h")
         await world.observe(*ending)
-    observed = (await world.get()).observed
+    observed = (await world.get()).totals.observed
     assert (observed.sleeps, observed.unprompted, observed.slept_for) == (2, 1, 2 * HOUR)
     with pytest.raises(SleepRefused, match="observing"):
         await world.controller.sleep("w", force=True)

@@ -84,7 +84,7 @@ async def test_a_task_that_completes_or_fails_sleeps_at_once_with_a_snapshot(wor
     await put(world, "a", status)
     await world.sweep_after(1)
     assert await world.state("child") == state
-    assert bool((await world.get("child")).snapshot) == (state == "asleep")
+    assert bool((await world.get("child")).sleep.snapshot) == (state == "asleep")
 
 
 async def test_a_completed_task_stays_awake_while_its_answer_streams(world):

@@ -14,7 +14,7 @@ from websockets.exceptions import ConnectionClosed
 
 from idleness import Limits, Policy, SleepController
 from idleness.durations import parse_duration
-from idleness.records.parts import Replica
+from idleness.records.attachments import Replica
 from idleness.testing import FakeClock, FakeRuntime, MemoryStore
 from idleness_adapters.acp.conversation.conversation import Conversation
 from idleness_adapters.acp.monitor import Monitor

@@ -21,7 +21,8 @@ from idleness import Activity, Lease, Policy, Report, Session, SleepController
 from idleness.decisions.depth import Loss, Stakes
 from idleness.durations import HOUR
 from idleness.evidence.processes import Detached
-from idleness.records.parts import LocalProxy, Replica
+from idleness.records.attachments import Replica
+from idleness.records.local_proxy import LocalProxy
 from idleness.records.queries import INDEXED, Query
 from idleness.signals import Opened, Released, TurnStarted
 from idleness.testing import FakeClock, FakeRuntime
@@ -83,7 +84,7 @@ async def frozen_and_attached(controller):
             {"s": Session(Activity.IDLE, now, now, leases=leases)},
             detached=[Detached(4712, "tmux", now)],
             stakes=Stakes((Loss.PERMISSION, Loss.PROCESS), swap),
-            resident=proxy,
+            proxy=proxy,
         )
         await controller.sleep(id)
     await controller.alarms.set("frozen", "standup", now + 5 * HOUR)

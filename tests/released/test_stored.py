@@ -4,17 +4,21 @@ import json
 import shutil
 import subprocess
 from collections import Counter
+from itertools import product
 
 import pytest
+from pydantic import ValidationError
 
 from idleness import Call, Phase, Run, Selection, SleepController, State, Workspace
 from idleness.durations import DAY
 from idleness.records.queries import Query
+from idleness.records.runtime_facts import Ability
 from idleness.testing import FakeClock, FakeRuntime
 from idleness_adapters.files.events import EventLog
 from idleness_adapters.files.home import Home
 from idleness_adapters.files.snapshots import Snapshots
 from idleness_adapters.stores import open_store
+from idleness_adapters.stores.schema import MIGRATIONS
 from tests.proxy.rig import IDLENESS
 from tests.released.record import contents
 from tests.stores.postgres import programs
@@ -27,6 +31,25 @@ def holds(new, old):
     if isinstance(old, list):
         return len(new) == len(old) and all(map(holds, new, old))
     return new == old
+
+
+def flattened(stored):
+    """A workspace's JSON in the flat form that releases wrote before schema 3."""
+    workspace, flat = Workspace.from_json(json.dumps(stored)), dict(stored)
+    for part in "registration custody runtimeFacts life sleep totals reminders schedule".split():  # noqa: SIM905
+        flat |= stored[part]
+    for kind in "sleep", "wake":
+        failures, until, cause = stored[f"{kind}Backoff"].values()
+        flat |= {f"{kind}Failures": failures, f"{kind}After": until, f"{kind}Cause": cause}
+    return flat | {
+        "state": workspace.state,
+        "wakeOwed": workspace.wake_owed,
+        "thawedToStop": workspace.demand.stops,
+        "hasFreeze": workspace.can(Ability.FREEZE),
+        "inspectable": workspace.can(Ability.INSPECT),
+        "attachable": workspace.can(Ability.ATTACH),
+        "resident": stored["proxy"],
+    }
 
 
 @pytest.fixture(params=["sqlite", "postgres"])
@@ -45,10 +68,42 @@ async def test_every_record_reads_as_it_was_written(stored):
     db, expected = stored
     async with open_store(db) as store:
         found = await contents(store)
+    found["Workspace"] = {id: flattened(each) for id, each in found["Workspace"].items()}
     for kind, records in expected.items():
         assert records
         assert found[kind].keys() == records.keys()
         assert [id for id, record in records.items() if not holds(found[kind][id], record)] == []
+
+
+def test_so_does_a_workspace_in_any_state_with_every_field_set(release):
+    """The fixtures hold only the states that last, and leave many fields at their defaults."""
+    moments = (
+        "sleepAfter wakeAfter waitsAt keepaliveAt awakeSince blockedSince stopSentAt inspectAt startedAt"
+    )
+    numbers = f"{moments} fenceBase sleepFailures wakeFailures sleptFor".split()
+    rare = {name: number for number, name in enumerate(numbers, 1)} | {
+        "claim": {"runId": "live", "expiresAt": 20},
+        "queued": {"runId": "next", "kind": "wake", "since": 21},
+        "deferral": {"reason": "child_work_active", "until": 22},
+        "meter": {"askedAt": 23},
+        "seen": {"missingSince": 24},
+        "tokenHash": "salt:hash",
+        "sleepCause": "forbidden",
+        "wakeCause": "missing",
+        **dict.fromkeys(("outlived", "reportingAsleep", "inspectable", "attachable"), True),
+    }
+    for state, depth, owed, to_stop in product(State, ("stopped", "frozen"), (False, True), (False, True)):
+        choice = None if state.running else {"depth": depth, "ground": "sleep_mode"}
+        flags = {"state": state, "choice": choice, "wakeOwed": owed, "thawedToStop": to_stop}
+        old = release.expected["sqlite"]["Workspace"]["asleep"] | rare | flags
+        workspace = Workspace.from_json(json.dumps(MIGRATIONS[3].workspace(old)))
+        assert holds(flattened(workspace.to_dict()), old)
+        assert workspace.frozen == (depth == "frozen" and not state.running)
+
+
+def test_a_workspace_that_is_left_in_its_old_form_is_not_misread(release):
+    with pytest.raises(ValidationError):
+        Workspace.from_json(json.dumps(release.expected["sqlite"]["Workspace"]["asleep"]))
 
 
 async def test_the_fleet_carries_on(stored):
@@ -65,7 +120,7 @@ async def test_the_fleet_carries_on(stored):
         asleep = await controller.workspaces.get("asleep")
         assert (await controller.wake("asleep")).state is State.AWAKE
         [(_, call)] = runtime.calls
-        assert (call.snapshot, call.fence > asleep.fence) == (asleep.snapshot, True)
+        assert (call.snapshot, call.fence > asleep.custody.fence) == (asleep.sleep.snapshot, True)
         assert (await controller.sleep("asleep")).phase is Phase.COMPLETED
 
 
@@ -83,7 +138,7 @@ async def test_a_record_from_the_future_is_pulled_back_though_it_may_not_say_whe
     async with open_store(stored[0]) as store:
         for id in stored[1]["Workspace"]:
             workspace = await SleepController(store, clock=clock).workspaces.get(id)
-            assert (workspace.written_at, workspace.state_since) == (clock.now(), clock.now())
+            assert (workspace.schedule.written_at, workspace.state_since) == (clock.now(), clock.now())
 
 
 def test_a_trace_replays_to_the_same_sleeps(release):

@@ -4,7 +4,7 @@ import asyncio
 
 import httpx
 
-from idleness.records.parts import Replica
+from idleness.records.attachments import Replica
 from idleness_adapters.files.home import Home
 from idleness_adapters.fleet.local import LocalFleet
 from idleness_adapters.service.gateway.gateway import Gateway

@@ -218,7 +218,7 @@ async def test_a_sleep_that_a_stop_cuts_short_is_answered_and_leaves_no_tracebac
     connect.server.should_exit = True
     status, body = await client.answer()
     assert (status, json.loads(body)["message"]) == (503, "the service is stopping; try again")
-    assert (await api.get()).claim.expires_at == api.clock.now()
+    assert (await api.get()).custody.claim.expires_at == api.clock.now()
     assert [record for record in caplog.records if record.exc_info] == []
 
 

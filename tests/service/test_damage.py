@@ -68,7 +68,7 @@ async def test_a_listing_of_nothing_but_such_rows_ends_and_can_be_continued(api,
 
 async def test_a_run_and_a_snapshot_stand_in_the_way_of_no_wake_and_no_sleep(api):
     slept = await api.controller.sleep("a")
-    queued = (await api.controller.request_wake("a")).queued.run_id
+    queued = (await api.controller.request_wake("a")).custody.queued.run_id
     damage(api, "snapshots", "body = ''", slept.id)
     damage(api, "runs", "body = ''", queued)
     await api.sweep_after(0)
@@ -82,7 +82,7 @@ async def test_a_run_and_a_snapshot_stand_in_the_way_of_no_wake_and_no_sleep(api
 async def test_the_run_of_a_dead_owner_is_taken_over(api):
     _, sleep = await api.sleep_until("stop", "a")
     await api.kill(sleep)
-    damage(api, "runs", "body = ''", (await api.get("a")).claim.run_id)
+    damage(api, "runs", "body = ''", (await api.get("a")).custody.claim.run_id)
     await api.sweep_after("31s")
     assert await api.state("a") is State.ASLEEP
 

@@ -20,7 +20,7 @@ from idleness.durations import HOUR, MINUTE
 from idleness.records.waits import Condition, Outcome
 from idleness.testing import FakeClock
 from idleness_adapters.files.home import Home
-from idleness_adapters.runtimes.command import CommandRuntime, Commands
+from idleness_adapters.runtimes.command import CommandRuntime, CommandTable
 from idleness_adapters.runtimes.fences import Fences
 from idleness_adapters.runtimes.webhook import Webhook, WebhookRuntime
 from tests.proxy.peers import alive
@@ -41,7 +41,7 @@ def commands(tmp_path, fences):
     def make(**scripts):
         steps = dict.fromkeys(("snapshot", "verify", "stop", "wake"), "true") | scripts
         return CommandRuntime(
-            Commands(**{step: ["sh", "-c", text] for step, text in steps.items()}), tmp_path, fences
+            CommandTable(**{step: ["sh", "-c", text] for step, text in steps.items()}), tmp_path, fences
         )
 
     return make
@@ -93,7 +93,7 @@ async def test_a_command_gets_the_call_as_data_and_none_of_the_services_secrets(
 
 def test_only_the_configured_optional_steps_exist(commands):
     runtime = commands(discard="true")
-    assert [hasattr(runtime, step) for step in ("notify", "keepalive", "discard")] == [False, False, True]
+    assert [step for step, has in vars(runtime.abilities).items() if has] == ["discard"]
 
 
 @pytest.mark.parametrize(
@@ -126,7 +126,7 @@ async def test_an_exit_code_has_its_meaning_only_for_its_step(commands, step, co
 
 async def test_a_program_that_has_gone_is_a_failure_of_the_runtime(tmp_path, fences):
     runtime = CommandRuntime(
-        Commands(snapshot=["x"], verify=["x"], stop=["./gone"], wake=["x"]), tmp_path, fences
+        CommandTable(snapshot=["x"], verify=["x"], stop=["./gone"], wake=["x"]), tmp_path, fences
     )
     with pytest.raises(RuntimeFailure, match="cannot run stop"):
         await runtime.stop(CALL)
@@ -256,7 +256,7 @@ async def test_the_service_stays_away_for_as_long_as_a_webhook_asks(api, webhook
     route = respx_mock.post(URL).respond(503, headers={"Retry-After": "600"})
     assert (await api.call("POST", "/v1/workspaces/w/sleep")).json()["error"] == "sleep_failed"
     snapshots = [call for call in route.calls if json.loads(call.request.content)["step"] == "snapshot"]
-    assert (len(snapshots), (await api.get()).sleep_after) == (1, api.clock.now() + 10 * MINUTE)
+    assert (len(snapshots), (await api.get()).sleep_backoff.until) == (1, api.clock.now() + 10 * MINUTE)
 
 
 async def test_a_stale_stop_is_never_sent_to_a_webhook(webhook, respx_mock):

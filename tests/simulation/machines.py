@@ -55,15 +55,15 @@ class Machine:
         record = self._cluster.store.peek(self.id)
         state = record and record.state
         if record:
-            self.wanted |= self.alarms - record.alarms.keys()
-            self.alarms = set(record.alarms)
-        before, self._preparing = self._preparing, record.fence if state is State.PREPARING else None
+            self.wanted |= self.alarms - record.reminders.alarms.keys()
+            self.alarms = set(record.reminders.alarms)
+        before, self._preparing = self._preparing, record.custody.fence if state is State.PREPARING else None
         # One commit can abandon a dead owner's sleep and begin a newly requested one. It is awake in between.
         between_sleeps = None not in (before, self._preparing) and before != self._preparing
         if self.running and (state is State.AWAKE or between_sleeps):
             self.wanted.clear()
         # A wake that is overtaken by a kill has been delivered, and one of a missing workspace is refused.
-        if record and (record.missing or (record.woken and record.fence == self._killed_under)):
+        if record and (record.missing or (record.woken and record.custody.fence == self._killed_under)):
             self.wanted.clear()
             self._killed_under = None
 
@@ -76,7 +76,7 @@ class Machine:
     def kill(self):
         """Somebody else stops it, and takes the blame for the work that this ends."""
         record = self._cluster.store.peek(self.id)
-        self.meddled, self._killed_under = True, record and record.claim and record.fence
+        self.meddled, self._killed_under = True, record and record.custody.claim and record.custody.fence
         self.wanted.clear()
         self._halt(forget=not self.thaws)
 

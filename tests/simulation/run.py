@@ -6,7 +6,7 @@ from contextlib import contextmanager
 
 from idleness import State
 from idleness.durations import MINUTE, SECOND
-from idleness.records.parts import Attention
+from idleness.records.schedule import Attention
 from tests.simulation.clocks import VirtualLoop, pause
 from tests.simulation.host import Host
 from tests.simulation.machines import Machine

@@ -118,12 +118,12 @@ def test_a_correction_that_ignores_the_version_lets_a_stale_listing_undo_a_run(m
 
 
 def test_without_listing_again_a_lost_event_leaves_the_record_wrong(monkeypatch, caught):
-    compare = discovery.Watcher._compare
+    compare = discovery.InventoryFollower._compare
 
     async def only_at_first(watcher, sightings):
         watcher._compare = lambda _: asyncio.sleep(0)
         await compare(watcher, sightings)
 
-    monkeypatch.setattr(discovery.Watcher, "_compare", only_at_first)
+    monkeypatch.setattr(discovery.InventoryFollower, "_compare", only_at_first)
     monkeypatch.setattr(Workspace, "doubted", lambda workspace, now: workspace)
     assert caught(Promise.RECORDS_ARE_TRUE, Fault.EVENT_LOST, Fault.STOPPED_OUTSIDE, engine=True)

@@ -18,9 +18,12 @@ from idleness import (
     Wait,
     Workspace,
 )
-from idleness.records.parts import Attention
 from idleness.records.queries import Lane, Query, Snapshot, Switch, Tally
+from idleness.records.registration import Registration
 from idleness.records.runs import Kind, Trigger
+from idleness.records.schedule import Attention, Schedule
+from idleness.records.sleep_totals import SleepTotals
+from idleness.records.states import Stage
 from idleness.records.waits import Condition
 from idleness.signals import Opened, Released, TurnStarted
 from idleness.testing import MemoryStore
@@ -29,7 +32,7 @@ from tests.core.world import T, World
 
 SLEEPS = Lane("service", "default", "sleep_at")
 ONE_OF_EACH = [
-    Workspace("w", "service", "default", 1, 2, labels={"zone": "é\0'?"}),
+    Workspace("w", "service", "default", 1, 2, registration=Registration(labels={"zone": "é\0'?"})),
     Run("r", Kind.SLEEP, Trigger.DUE, "w", "policy", 3),
     Task("t", TaskStatus.QUEUED, "parent", wait_ids=("x",)),
     Wait("x", "w", "s", "key", ("t",), Condition.ANY, 4, 2**53),
@@ -51,8 +54,10 @@ async def store(unopened):
         yield store
 
 
-def workspace(id, **fields):
-    return replace(Workspace(id, "service", "default", 0, 0), **fields)
+def workspace(id, name=None, labels=(), reason=None, attention=None, sleep_at=None, tend_at=None, **fields):
+    schedule = Schedule(reason=reason, attention=attention, sleep_at=sleep_at, tend_at=tend_at)
+    plain = Workspace(id, "service", "default", 0, 0, registration=Registration(name, dict(labels)))
+    return replace(plain, schedule=schedule, **fields)
 
 
 async def ids(store, kind, *arguments, **options):
@@ -133,7 +138,7 @@ async def test_an_id_that_no_record_could_have_is_simply_not_found(store, id):
 async def test_a_query_filters_orders_bounds_and_pages(store):
     ends = {"a": 30, "b": 10, "c": 20, "d": 20, "live": None}
     await store.commit([workspace(id, ended_at=at) for id, at in ends.items()])
-    await store.commit([workspace("asleep", state=State.ASLEEP)])
+    await store.commit([workspace("asleep", stage=Stage.FROZEN)])
     assert await ids(store, Workspace, {"state": "asleep"}) == ["asleep"]
     assert await ids(store, Workspace, after=("b", "b"), limit=2) == ["c", "d"]
     assert await ids(store, Workspace, order="ended_at") == ["b", "c", "d", "a"]
@@ -176,7 +181,7 @@ async def test_sweeps_at_the_same_time_take_different_workspaces(store):
 
 
 async def test_the_tally_counts_and_sums_each_group(store):
-    asleep = {"state": State.ASLEEP, "slept_for": 5, "state_since": 2**53}
+    asleep = {"stage": Stage.STOPPED, "totals": SleepTotals(slept_for=5), "state_since": 2**53}
     await store.commit([workspace("a", **asleep), workspace("b", **asleep)])
     await store.commit([workspace("c", reason=Reason.IDLE, ended_at=1)])
     assert sorted(await store.tally(), key=lambda row: row.state) == [
@@ -209,10 +214,12 @@ async def test_a_workspace_lives_its_whole_life_on_it(store):
 FLEET = [
     workspace("api-1", name="Zebra migration", labels={"ticket": "PAY-4711"}, reason=Reason.TURN_ACTIVE),
     workspace("api-2", labels={"ticket": "pay-4711", "team": "Straße"}, reason=Reason.IDLE_INTERVAL_PENDING),
-    workspace("ÉTÉ", name="100% done", labels={"a": "b=c", "nul": "\0"}, state=State.ASLEEP, ended_at=1),
-    workspace("web_1", labels={"ticket": "PAY-47110"}, state=State.WAKING, attention=Attention.WAKE_FAILING),
+    workspace("ÉTÉ", name="100% done", labels={"a": "b=c", "nul": "\0"}, stage=Stage.STOPPED, ended_at=1),
+    workspace(
+        "web_1", labels={"ticket": "PAY-47110"}, stage=Stage.STARTING, attention=Attention.WAKE_FAILING
+    ),
     workspace("web_2", reason=Reason.TURN_UNKNOWN, attention=Attention.BLOCKED),
-    workspace("web_3", reason=Reason.IDLE, state=State.PREPARING),
+    workspace("web_3", reason=Reason.IDLE, stage=Stage.PREPARING),
 ]
 SELECTIONS = [
     (Selection(text="zebra MIGRATION"), "api-1"),

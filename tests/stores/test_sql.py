@@ -7,9 +7,13 @@ from dataclasses import replace
 
 import pytest
 
-from idleness import Conflict, Invalid, Reason, Selection, SleepController, State, StoreError, Task, Workspace
+from idleness import Conflict, Invalid, Reason, Selection, SleepController, StoreError, Task, Workspace
 from idleness.errors import UnreadableRecord
 from idleness.records.queries import Lane, Query, Switch
+from idleness.records.registration import Registration
+from idleness.records.schedule import Schedule
+from idleness.records.sleep_totals import SleepTotals
+from idleness.records.states import Stage
 from idleness.testing import MemoryStore
 from idleness_adapters.stores import migrations, open_store
 from idleness_adapters.stores.schema import MIGRATIONS, Migration
@@ -45,12 +49,14 @@ async def test_a_later_migration_is_applied_whole_or_not_at_all(db, store, monke
 
 
 def naming(body):
-    return body | {"name": f"{body['name']} renamed"}
+    return body | {"registration": {"name": f"{body['registration']['name']} renamed"}}
 
 
 async def test_a_migration_rewrites_each_readable_workspace_once(db, store, monkeypatch, caplog):
-    damaged = {"b": "{", "d": "[]", "e": '{"name": "old"}'}
-    await store.commit([Workspace(id, "service", "box", 0, 0, name="old") for id in "abcdefg"])
+    damaged = {"b": "{", "d": "[]", "e": '{"registration": {"name": "old"}}'}
+    await store.commit(
+        [Workspace(id, "service", "box", 0, 0, registration=Registration("old")) for id in "abcdefg"]
+    )
     for id, body in damaged.items():
         await run_sql(store, f"UPDATE workspace_records SET body = '{body}' WHERE id = '{id}'")
     before = [await store.get(Workspace, id) for id in "acfg"]
@@ -59,19 +65,21 @@ async def test_a_migration_rewrites_each_readable_workspace_once(db, store, monk
     async with open_store(db) as upgraded:
         found = await upgraded.find(Query(Workspace, hints=Selection(text="renamed").hints()))
         bodies = dict(await run_sql(upgraded, "SELECT id, body FROM workspace_records"))
-    assert found == [replace(each, name="old renamed") for each in before]
+    assert found == [replace(each, registration=Registration("old renamed")) for each in before]
     assert {id: bodies[id] for id in damaged} == damaged
     assert all(f"workspace {id!r} cannot be read" in caplog.text for id in damaged)
 
 
 async def test_a_rewrite_that_fails_midway_is_undone_with_its_migration(db, store, monkeypatch):
-    await store.commit([Workspace(id, "service", "box", 0, 0, name="old") for id in "ab"])
+    await store.commit(
+        [Workspace(id, "service", "box", 0, 0, registration=Registration("old")) for id in "ab"]
+    )
     monkeypatch.setattr(migrations, "_AT_ONCE", 1)
     refusing = "CREATE UNIQUE INDEX one_renamed ON workspace_records (owner) WHERE body LIKE '%renamed%'"
     monkeypatch.setitem(MIGRATIONS, NEXT, Migration(refusing, workspace=naming))
     with pytest.raises((StoreError, Conflict)):
         await open_store(db).__aenter__()
-    assert [each.name for each in await store.find(Query(Workspace))] == ["old", "old"]
+    assert [each.registration.name for each in await store.find(Query(Workspace))] == ["old", "old"]
     assert await run_sql(store, "SELECT MAX(number) FROM migrations") == [(NEXT - 1,)]
 
 
@@ -104,7 +112,9 @@ async def test_a_race_between_replicas_to_create_a_record_fails_no_bystander(rep
 
 async def test_replicas_that_sweep_together_take_different_workspaces(replicas):
     ids = [f"w{n:02}" for n in range(40)]
-    await replicas[0].commit([Workspace(id, "service", "box", 0, 0, sleep_at=1) for id in ids])
+    await replicas[0].commit(
+        [Workspace(id, "service", "box", 0, 0, schedule=Schedule(sleep_at=1)) for id in ids]
+    )
     lane = Lane("service", "box", "sleep_at")
     taken = await asyncio.gather(*(store.take_due(lane, 5, 10, 99) for store in replicas))
     assert sorted(id for some in taken for id in some) == ids
@@ -161,10 +171,10 @@ async def test_the_counts_stay_true_while_replicas_change_the_fleet_at_once(repl
                 known = await store.get(Workspace, id)
                 changed = replace(
                     known or Workspace(id, "service", "box", 0, 0),
-                    state=dice.choice([State.AWAKE, State.ASLEEP]),
-                    reason=dice.choice([None, Reason.IDLE]),
+                    stage=dice.choice([Stage.AWAKE, Stage.STOPPED]),
+                    schedule=Schedule(reason=dice.choice([None, Reason.IDLE])),
                     ended_at=dice.choice([None, 1]),
-                    slept_for=dice.randrange(3),
+                    totals=SleepTotals(slept_for=dice.randrange(3)),
                     state_since=dice.randrange(2**50),
                 )
                 delete.append(known) if known and dice.random() < 0.2 else put.append(changed)

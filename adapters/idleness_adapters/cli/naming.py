@@ -58,7 +58,7 @@ async def beginning_with(fleet: Fleet, start: str, limit: int) -> list[str]:
 
 async def here(fleet: Fleet) -> list[str]:
     """The running proxies whose folder is this one, or else the nearest above it."""
-    folders = {id: os.path.realpath(each.folder) for id, each in (await fleet.residents()).items()}
+    folders = {id: os.path.realpath(each.folder) for id, each in (await fleet.proxies()).items()}
     for folder in (cwd := Path.cwd()), *cwd.parents:
         if found := [id for id, its in folders.items() if its == str(folder)]:
             return found
@@ -79,6 +79,6 @@ async def _such_as(fleet: Fleet, found: Sequence[str]) -> str:
 
 async def _listed(fleet: Fleet, found: Sequence[str]) -> str:
     """With their agents, because names in one folder differ only by chance."""
-    agents = {id: explaining.agent(each.agent) for id, each in (await fleet.residents()).items()}
+    agents = {id: explaining.agent(each.agent) for id, each in (await fleet.proxies()).items()}
     named = (f"{id} ({agents[id]})" if agents.get(id) else id for id in found[:_LISTED])
     return plain(", ".join(named)) + ", and more" * (len(found) > _LISTED)

@@ -13,7 +13,7 @@ from idleness_adapters.cli.listening import extra
 from idleness_adapters.cli.settings import Model, Settings, check_keys
 from idleness_adapters.files.home import Home
 from idleness_adapters.files.snapshots import PROXY_RUNTIME
-from idleness_adapters.runtimes.command import CommandRuntime, Commands
+from idleness_adapters.runtimes.command import CommandRuntime, CommandTable
 from idleness_adapters.runtimes.fences import Fences
 from idleness_adapters.runtimes.steps import ConfiguredRuntime, Step
 from idleness_adapters.runtimes.webhook import Webhook, WebhookRuntime
@@ -47,7 +47,7 @@ async def open_runtimes(
 def _runtime(table: dict[str, Any], folder: Path, fences: Fences, clock: Clock) -> ConfiguredRuntime:
     match table:
         case {"kind": "command", **keys}:
-            return CommandRuntime(_read(Commands, keys), folder, fences)
+            return CommandRuntime(_read(CommandTable, keys), folder, fences)
         case {"kind": "webhook", **keys}:
             return WebhookRuntime(_read(Webhook, keys), fences, clock)
         case {"kind": "docker", **keys}:

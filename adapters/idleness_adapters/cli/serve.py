@@ -13,7 +13,7 @@ import click
 
 from idleness import Limits, Policy, Retention, SleepController, SystemClock
 from idleness.durations import DAY, Duration
-from idleness.records.parts import Replica
+from idleness.records.attachments import Replica
 from idleness_adapters.cli.listening import address_options, admin_token, extra, read_token
 from idleness_adapters.cli.reloading import Configuration
 from idleness_adapters.cli.settings import DurationType, Settings, with_settings

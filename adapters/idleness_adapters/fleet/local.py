@@ -21,7 +21,7 @@ from idleness.controller.controller import Summary
 from idleness.controller.pruning import Pruned
 from idleness.durations import LONGEST, SECOND, Duration, Instant, format_duration
 from idleness.errors import UnreadableRecord
-from idleness.records.parts import LocalProxy
+from idleness.records.local_proxy import LocalProxy
 from idleness.records.queries import Listing
 from idleness.records.runs import Kind, Phase
 from idleness.values import replace
@@ -56,7 +56,7 @@ class Fleet(Protocol):
     async def ids(self, *, after: str, ended: bool, limit: int) -> list[str]:
         """Only the ids of a page, and with them those that cannot be read."""
 
-    async def residents(self) -> dict[str, LocalProxy]:
+    async def proxies(self) -> dict[str, LocalProxy]:
         """The proxies that are running on this machine, by their workspace. A service has none."""
         return {}
 
@@ -145,11 +145,11 @@ class LocalFleet(Fleet):
         page = await self.controller.workspaces.page(Selection(ended=ended), after=after, limit=limit)
         return [*(each.id for each in page), *page.unreadable]
 
-    async def residents(self) -> dict[str, LocalProxy]:
-        return {each.id: each.resident for each in await self._proxies() if each.resident}
+    async def proxies(self) -> dict[str, LocalProxy]:
+        return {each.id: each.proxy for each in await self._live_proxies() if each.proxy}
 
     async def memory_freed(self) -> int | None:
-        proxies = await self._proxies()
+        proxies = await self._live_proxies()
         asleep = await self._views([each for each in proxies if each.state is State.ASLEEP])
         return sum(each.memory_freed or 0 for each in asleep) if proxies else None
 
@@ -181,21 +181,21 @@ class LocalFleet(Fleet):
         """As `try_wake`, for a wake that has been asked for."""
         # Our own wakes announce themselves, so hundreds can be awaited without reading each all the time.
         id, pause, ours = workspace.id, _POLL // 10, self.controller.owns(workspace)
-        failures_before = workspace.wake_failures
+        failures_before = workspace.wake_backoff.failures
         while not workspace.woken:
             written = self.controller.workspaces.next_write(id)
             workspace = await self._owned(id)
-            if workspace.woken and not workspace.wake_failures:
+            if workspace.woken and not workspace.wake_backoff.failures:
                 break
             left = asked_at + within - self._clock.now()
-            under_way = (workspace.claim or workspace.queued) and not workspace.wake_failures
+            under_way = workspace.custody.run_id and not workspace.wake_backoff.failures
             runs = [] if under_way and left > 0 else await self.controller.runs(id, limit=3)
             # One that failed within the very millisecond of our request may have done so before it.
-            since = asked_at + (workspace.wake_failures == failures_before)
+            since = asked_at + (workspace.wake_backoff.failures == failures_before)
             for run in runs:
                 if (run.kind, run.phase) == (Kind.WAKE, Phase.FAILED) and run.at >= since:
                     return run
-            if workspace.missing and not (workspace.wake_owed or workspace.claim):
+            if workspace.missing and not (workspace.wake_owed or workspace.custody.claim):
                 raise Refused(f"workspace {id!r} is missing from its runtime")
             if runs and left <= 0:
                 return runs[0]
@@ -249,13 +249,13 @@ class LocalFleet(Fleet):
     async def gc(self, retention: Retention, *, dry_run: bool = False) -> dict[str, Pruned]:
         return await gc(self.controller, self._home, retention, dry_run=dry_run)
 
-    async def _proxies(self) -> list[Workspace]:
+    async def _live_proxies(self) -> list[Workspace]:
         await self.retire_dead_proxies()
         found = []
         for id in sorted(self._home.proxies()):
             with suppress(NotFound, UnreadableRecord):
                 found.append(await self.controller.workspaces.get(id))
-        return [each for each in found if each.resident and each.ended_at is None]
+        return [each for each in found if each.proxy and each.ended_at is None]
 
     async def _views(self, workspaces: Sequence[Workspace]) -> list[WorkspaceView]:
         controller, views = self.controller, []
@@ -265,7 +265,7 @@ class LocalFleet(Fleet):
         for each in workspaces:
             verdict, now = await controller.judge(each), self._clock.now()
             view = WorkspaceView.of(each, verdict, controller.policy, now, paused=paused[each.owner])
-            here = each.resident or each.detached
+            here = each.proxy or each.detached
             views.append(await anyio.to_thread.run_sync(_measured, view, each) if here else view)
         return views
 
@@ -288,11 +288,15 @@ class LocalFleet(Fleet):
 def _measured(view: WorkspaceView, workspace: Workspace) -> WorkspaceView:
     """With what this machine's processes show. The proxy itself measures nothing during a sleep."""
     view = replace(view, detached=tuple(filter(still_runs, view.detached)))
-    if not workspace.resident or view.ended or not still_runs(proxy := workspace.resident.process):
+    if not workspace.proxy or view.ended or not still_runs(proxy := workspace.proxy.process):
         return view
     memory = held_by(under(proxy.pid, but=[each.pid for each in view.detached]))
     # One with no `choice` was not put to sleep: its agent died.
-    slept = view.state is State.ASLEEP and workspace.choice and (not workspace.frozen or swap_frees_memory())
+    slept = (
+        view.state is State.ASLEEP
+        and workspace.sleep.choice
+        and (not workspace.frozen or swap_frees_memory())
+    )
     freed = max(0, view.memory_awake - memory) if slept and view.memory_awake else None
     return replace(view, memory=memory, memory_freed=freed)
 

@@ -7,7 +7,7 @@ import shutil
 import signal
 import tempfile
 from contextlib import AsyncExitStack, suppress
-from functools import partial
+from dataclasses import replace
 from pathlib import Path
 from typing import IO, Annotated, get_args
 
@@ -55,7 +55,7 @@ class AddedCommands(BaseModel):
     discard: Arguments | None = None
 
 
-class Commands(AddedCommands):
+class CommandTable(AddedCommands):
     """A `[runtimes.NAME]` table of the kind `command`."""
 
     snapshot: Arguments
@@ -70,15 +70,17 @@ class Commands(AddedCommands):
 class CommandRuntime(SteppedRuntime):
     """A step is over when its command exits. What the command leaves running, as a wake does, stays."""
 
-    def __init__(self, commands: AddedCommands, folder: Path, fences: Fences) -> None:
-        super().__init__([step for step in get_args(OptionalStep) if getattr(commands, step, None)])
-        self._commands, self._folder, self._fences = commands, folder.absolute(), fences
-        if attach := getattr(commands, "attach", None):
-            self.attach = partial(self._attach, attach)
+    def __init__(self, table: AddedCommands, folder: Path, fences: Fences) -> None:
+        self._commands: dict[str, list[str]] = table.model_dump(
+            include={*get_args(Step), "attach"}, exclude_none=True
+        )
+        super().__init__([step for step in get_args(OptionalStep) if step in self._commands])
+        self._folder, self._fences = folder.absolute(), fences
+        if "attach" in self._commands:
+            self.abilities = replace(self.abilities, attach=self._attach)
 
     async def check(self) -> None:
-        given = self._commands.model_dump(include={*get_args(Step), "attach"}, exclude_none=True)
-        for step, (program, *_) in given.items():
+        for step, (program, *_) in self._commands.items():
             if not shutil.which(self._folder / program if "/" in program else program):
                 raise Invalid(step, f"{program!r} is not found, or is not executable")
 
@@ -104,10 +106,9 @@ class CommandRuntime(SteppedRuntime):
                 else None
             )
 
-    def _attach(self, command: list[str], call: Call, agent: str) -> ChildLauncher:
-        return ChildLauncher(
-            command, self._folder, _environment(call, None) | {"IDLENESS_ATTACHMENT": agent}, remote=True
-        )
+    def _attach(self, call: Call, agent: str) -> ChildLauncher:
+        env = _environment(call, None) | {"IDLENESS_ATTACHMENT": agent}
+        return ChildLauncher(self._commands["attach"], self._folder, env, remote=True)
 
     async def _run(self, step: Step, call: Call, env: dict[str, str], *files: IO[bytes]) -> int:
         process, (stdin, stdout, stderr) = None, files
@@ -121,7 +122,7 @@ class CommandRuntime(SteppedRuntime):
                 if mark and mark.process:
                     _kill_if_running(*mark.process)
                 process = await anyio.open_process(
-                    getattr(self._commands, step),
+                    self._commands[step],
                     stdin=stdin,
                     stdout=stdout,
                     stderr=stderr,

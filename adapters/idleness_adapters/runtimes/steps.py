@@ -3,9 +3,10 @@
 from abc import ABC, abstractmethod
 from collections.abc import Collection
 from functools import partial
-from typing import Literal, TypeAlias
+from typing import Any, Literal, TypeAlias
 
 from idleness import Call, Presence, Runtime, RuntimeFailure, Saved, Wait
+from idleness.ports import Abilities
 
 OptionalStep: TypeAlias = Literal["freeze", "notify", "keepalive", "discard", "inspect"]
 Step: TypeAlias = Literal["snapshot", "verify", "stop", "wake", OptionalStep]
@@ -22,6 +23,8 @@ _INSPECTED = (Presence.RUNNING, Presence.FROZEN, Presence.STOPPED, Presence.GONE
 class ConfiguredRuntime(Runtime, ABC):
     """One `[runtimes.NAME]` table."""
 
+    abilities: Abilities
+
     @abstractmethod
     async def check(self) -> None:
         """Raise `Invalid` if no step could work, so that the service fails at its start and not at night."""
@@ -31,11 +34,11 @@ class ConfiguredRuntime(Runtime, ABC):
 
 
 class SteppedRuntime(ConfiguredRuntime):
-    """The controller looks for the optional steps by name, so only those that are configured are there."""
+    """Every step goes through `perform`. Of the optional ones, it has only those that are configured."""
 
     def __init__(self, optional: Collection[OptionalStep]) -> None:
-        for step in optional:
-            setattr(self, step, partial(self.perform, step))
+        steps: dict[str, Any] = {step: partial(self.perform, step) for step in optional}
+        self.abilities = Abilities(**steps)
 
     @abstractmethod
     async def perform(self, step: Step, call: Call, wait: Wait | None = None) -> Result:

@@ -207,8 +207,48 @@ _NEW_NAMES = """
 """
 
 
+_NESTED_BY_SCHEMA_3 = {
+    "registration": ("name", "labels", "policy", "tokenHash"),
+    "custody": ("claim", "queued", "fence", "fenceBase"),
+    "runtimeFacts": ("seen", "inspectAt", "reportingAsleep", "keepaliveAt", "meter"),
+    "life": ("startedAt", "outlived"),
+    "sleep": ("awakeSince", "choice", "stopSentAt", "snapshotId", "snapshot"),
+    "totals": ("sleeps", "sleptFor", "observed"),
+    "reminders": ("waitsAt", "alarms", "deferral"),
+    "schedule": ("writtenAt", "reason", "blockedSince", "attention", "sleepAt", "tendAt"),
+}
+_STAGES_OF_SCHEMA_3 = {
+    "awake": ("awake", "awake"),
+    "preparing": ("preparing", "preparing"),
+    "stopping": ("stopping", "freezing"),
+    "asleep": ("stopped", "frozen"),
+    "waking": ("starting", "thawing"),
+}
+"""For a stop, and for a freeze."""
+
+
 def _workspace_of_schema_3(old: Body) -> Body:
-    return old | {"writtenAt": old.get("writtenAt") or _last_moment(old)}
+    """It was flat, with flags beside its state. The first release wrote only some of these fields."""
+    new: Body = old | {"writtenAt": old.get("writtenAt") or _last_moment(old)}
+    for part, names in _NESTED_BY_SCHEMA_3.items():
+        new[part] = {name: new.pop(name) for name in names if name in new}
+    for kind in "sleep", "wake":
+        failures, until, cause = (new.pop(kind + name, None) for name in ("Failures", "After", "Cause"))
+        new[f"{kind}Backoff"] = {"failures": failures or 0, "until": until, "cause": cause}
+    abilities = {
+        "freeze": new.pop("hasFreeze", False),
+        "inspect": new.pop("inspectable", False),
+        "attach": new.pop("attachable", False),
+        "keepalive": old.get("keepaliveAt"),
+        "measure": old.get("meter"),
+    }
+    new["runtimeFacts"]["abilities"] = [name for name, has in abilities.items() if has]
+    new["proxy"] = new.pop("resident", None)
+    frozen = (old.get("choice") or {}).get("depth") == "frozen"
+    new["stage"] = _STAGES_OF_SCHEMA_3[new.pop("state")][frozen]
+    owed, to_stop = new.pop("wakeOwed"), new.pop("thawedToStop", False)
+    new["demand"] = ("thaw_then_stop" if to_stop else "wake") if owed else ("stop" if to_stop else "none")
+    return new
 
 
 def _last_moment(workspace: Body) -> int:

@@ -151,7 +151,7 @@ class SqlStore(Store):
 
     def _remember(self, record: Record, write: _Write) -> None:
         """A run's gates read what it has just written. If the text is still the same, so is its meaning."""
-        if write.row and isinstance(record, Workspace) and record.claim:
+        if write.row and isinstance(record, Workspace) and record.custody.claim:
             if len(self._written) >= _REMEMBERED:
                 self._written.clear()
             self._written[write.key] = write.row[2], record

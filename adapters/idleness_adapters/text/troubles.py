@@ -4,8 +4,8 @@ from collections.abc import Iterator, Sequence
 
 from idleness.durations import Instant, format_duration
 from idleness.records.outlook import Hindrance
-from idleness.records.parts import Attention
 from idleness.records.runs import Category, Kind, Run
+from idleness.records.schedule import Attention
 from idleness_adapters.text import history, sentences
 from idleness_adapters.text.views import WorkspaceView
 

@@ -1,7 +1,7 @@
 """What the API, runtimes and `--json` show. A stored workspace, task or wait is never shown as it is."""
 
 from collections.abc import Mapping
-from dataclasses import KW_ONLY, dataclass, field
+from dataclasses import dataclass, field
 from itertools import starmap
 from typing import Self
 
@@ -14,7 +14,9 @@ from idleness.evidence.session import Activity
 from idleness.policy import Overrides, Policy
 from idleness.records.due import forced_at, needs_wake
 from idleness.records.outlook import Hindrance, Outlook, foresee
-from idleness.records.parts import Attention, Observed, Seen
+from idleness.records.runtime_facts import Seen
+from idleness.records.schedule import Attention
+from idleness.records.sleep_totals import Observed
 from idleness.records.states import State
 from idleness.records.tasks import Task, TaskStatus
 from idleness.records.waits import Condition, Outcome, Wait
@@ -50,7 +52,7 @@ class Holds(Value):
 
     @classmethod
     def of(cls, workspace: Workspace, base: Policy, now: Instant) -> Self:
-        policy = base.overridden(workspace.policy)
+        policy = base.overridden(workspace.registration.policy)
         holds = tuple(
             HoldView(key, lease.opened_at, lease.ends_at(policy), lease.until is not None)
             for key, lease in workspace.own.leases.items()
@@ -108,7 +110,7 @@ class WaitView(Value):
         return cls(wait.id, *terms, wait.outcome, wait.ended)
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class WorkspaceView(Value):
     id: str
     name: str | None
@@ -135,7 +137,6 @@ class WorkspaceView(Value):
     observed: Observed | None
     """In observe mode: the sleeps that it would have made."""
     now: Instant
-    _: KW_ONLY
     cause: Cause | None = None
     """What stands in the way of its wakes or its sleeps, if its runtime has said."""
     bad_labels: Mapping[str, str] = field(default_factory=dict)
@@ -182,35 +183,37 @@ class WorkspaceView(Value):
     def of(
         cls, workspace: Workspace, verdict: Verdict, base: Policy, now: Instant, *, paused: bool = False
     ) -> Self:
-        policy, ended = base.overridden(workspace.policy), workspace.ended_at is not None
-        holder, seen = workspace.claim or workspace.queued, workspace.seen or Seen()
-        running, resident = workspace.state.running, workspace.resident
+        policy, ended = base.overridden(workspace.registration.policy), workspace.ended_at is not None
+        seen = workspace.runtime_facts.seen or Seen()
+        running, proxy = workspace.state.running, workspace.proxy
         hazard = None if policy.allow_degraded else seen.hazard
         outlook = Outlook() if ended else foresee(workspace, verdict, now, policy, paused=paused)
-        owed = needs_wake(workspace) or workspace.waits_at is not None
+        owed = needs_wake(workspace) or workspace.reminders.waits_at is not None
         return cls(
             id=workspace.id,
-            name=workspace.name,
+            name=workspace.registration.name,
             state=workspace.state,
             state_since=workspace.state_since,
             dormant=workspace.state is not State.AWAKE and not ended and not workspace.missing,
             ended=ended,
             verdict=verdict,
             attention=workspace.attention,
-            run_id=holder.run_id if holder else None,
+            run_id=workspace.custody.run_id,
             wake_owed=workspace.wake_owed,
             runtime=workspace.runtime,
-            labels=workspace.labels,
+            labels=workspace.registration.labels,
             policy=policy.model_dump(mode="json"),
             sessions=tuple(
                 SessionView(name, session.task_id, session.activity, session.work_at)
                 for name, session in workspace.sessions.items()
             ),
             holds=Holds.of(workspace, base, now).holds,
-            snapshot=workspace.snapshot,
-            sleeps=workspace.sleeps,
+            snapshot=workspace.sleep.snapshot,
+            sleeps=workspace.totals.sleeps,
             slept_for=workspace.slept_for if ended else workspace.slept_by(now),
-            observed=workspace.observed if policy.observe or workspace.observed.sleeps else None,
+            observed=workspace.totals.observed
+            if policy.observe or workspace.totals.observed.sleeps
+            else None,
             now=now,
             cause=Cause.MISSING if workspace.missing else workspace.cause or hazard,
             detached=workspace.detached,
@@ -222,20 +225,22 @@ class WorkspaceView(Value):
                 if each.replica
             ),
             depth=None if running or ended else Depth.FROZEN if workspace.frozen else Depth.STOPPED,
-            choice=workspace.choose_depth(now, policy) if running else workspace.choice,
+            choice=workspace.choose_depth(now, policy) if running else workspace.sleep.choice,
             stops_at=outlook.stops_at,
             alarms=()
             if ended
-            else tuple(sorted(starmap(Alarm, workspace.alarms.items()), key=lambda each: each.at)),
+            else tuple(sorted(starmap(Alarm, workspace.reminders.alarms.items()), key=lambda each: each.at)),
             timer_at=earliest(*workspace.timers(now, policy)),
-            agent=resident.agent if resident else None,
-            folder=resident.folder if resident else None,
-            memory_awake=None if resident is None or running or ended else resident.memory_awake,
+            agent=proxy.agent if proxy else None,
+            folder=proxy.folder if proxy else None,
+            memory_awake=None if proxy is None or running or ended else proxy.memory_awake,
             bad_labels=seen.bad_labels,
             forced_at=None if ended else forced_at(workspace, policy),
             hindrances=outlook.hindrances,
             sleeps_at=outlook.sleeps_at,
-            sleep_failures=workspace.sleep_failures,
-            wake_failures=workspace.wake_failures,
-            wakes_at=(workspace.wake_after or now) if workspace.wake_failures and owed else None,
+            sleep_failures=workspace.sleep_backoff.failures,
+            wake_failures=workspace.wake_backoff.failures,
+            wakes_at=(workspace.wake_backoff.until or now)
+            if workspace.wake_backoff.failures and owed
+            else None,
         )

@@ -7,7 +7,6 @@ A listing registers what is new. Beyond that, it and the events only say which w
 import itertools
 from collections.abc import Mapping
 from contextlib import suppress
-from typing import cast
 
 import anyio
 
@@ -16,8 +15,8 @@ from idleness.controller.limits import Limits
 from idleness.controller.repository import BATCH, Repository, log, trace_of
 from idleness.durations import MINUTE, SECOND, Instant
 from idleness.errors import Cause, IdlenessError, NotFound, UnreadableRecord
-from idleness.ports import Inventory, Sighting
-from idleness.records.due import backoff
+from idleness.ports import Sighting, Watch
+from idleness.records.backoff import backoff
 from idleness.records.queries import Query
 from idleness.records.workspace import Workspace
 
@@ -35,16 +34,15 @@ class InventoryFollower:
         self._listed = self._broken = False
         self._quiet_until: Instant = 0
 
-    async def run(self) -> None:
-        clock, inventory = self._repo.clock, cast(Inventory, self._repo.runtimes[self._runtime])
-        breaks = 0
+    async def run(self, watch: Watch) -> None:
+        clock, breaks = self._repo.clock, 0
         async with anyio.create_task_group() as self._group:
             while True:
                 began_at, self._listed = clock.now(), False
                 try:
                     # A watch can lose an event, or hang in silence, so none is trusted for long.
                     with clock.move_on_after(self._limits.relist):
-                        await inventory.watch(self._compare, self._changed)
+                        await watch(self._compare, self._changed)
                     if not self._listed:
                         raise TimeoutError("no listing was finished within `relist`")
                 except Exception as error:

@@ -12,20 +12,17 @@ The record is read before the runtime is asked, and the correction is made only 
 and no run is live or queued. So an answer that is out of date cannot undo a sleep or a wake.
 """
 
-from collections.abc import Awaitable, Callable
 from functools import partial
-from typing import Any
 
 from idleness.controller.admin import recorded, stopped_outside
 from idleness.controller.claims import ClaimedRun, unclaimed_call
 from idleness.controller.repository import Repository, Transaction, log
-from idleness.decisions.depth import Depth, DepthChoice, DepthReason
 from idleness.durations import SECOND, Instant
 from idleness.errors import Cause, RuntimeFailure, StillAsleep
-from idleness.ports import Call, Presence, Sighting
-from idleness.records.parts import Seen
+from idleness.ports import Abilities, Call, Presence, Sighting
 from idleness.records.runs import Action, Kind, Status, Trigger
-from idleness.records.states import State, Step
+from idleness.records.runtime_facts import Seen
+from idleness.records.states import DemandStep, Stage, State, Step
 from idleness.records.workspace import Workspace
 from idleness.values import replace
 
@@ -40,9 +37,10 @@ class _Outdated(Exception):
     """The workspace has reported since its runtime said that it was down. It may have been started."""
 
 
-async def sight(runtime: Any, call: Call) -> Sighting:
-    inspect: Callable[[Call], Awaitable[Presence | Sighting]] = runtime.inspect
-    answer = await inspect(call)
+async def sight(abilities: Abilities, call: Call) -> Sighting:
+    if abilities.inspect is None:
+        raise RuntimeFailure("its runtime has no `inspect`")
+    answer = await abilities.inspect(call)
     return answer if isinstance(answer, Sighting) else Sighting(Presence(answer))
 
 
@@ -54,37 +52,45 @@ def outside_step(workspace: Workspace, sighting: Sighting) -> Step | None:
         if workspace.frozen and sighting.presence is Presence.STOPPED:
             return Step.STOPPED_OUTSIDE
         # If a wake is owed, it will find it running. `noted` owes one while a stop may still land.
-        by_wake = workspace.wake_owed or workspace.stop_sent_at is not None
+        by_wake = workspace.wake_owed or workspace.sleep.stop_sent_at is not None
         return Step.STARTED_OUTSIDE if sighting.presence in _UP and not by_wake else None
     if workspace.state is not State.AWAKE:
         return None
     if sighting.presence not in _UP:
-        return Step.STOPPED_OUTSIDE
-    known = workspace.seen and workspace.seen.instance
+        return Step.FROZEN_OUTSIDE if sighting.presence is Presence.FROZEN else Step.STOPPED_OUTSIDE
+    seen = workspace.runtime_facts.seen
+    known = seen and seen.instance
     restarted = known and sighting.instance and known != sighting.instance
     return Step.STARTED_OUTSIDE if restarted or workspace.missing else None
 
 
 def noted(workspace: Workspace, sighting: Sighting, now: Instant) -> Workspace:
     """The record with all that the sighting says, other than a start or a stop."""
-    before, workspace = workspace.seen or Seen(), replace(workspace, inspect_at=None)
+    facts, registration = replace(workspace.runtime_facts, inspect_at=None), workspace.registration
+    before = facts.seen or Seen()
     if sighting.presence is Presence.GONE:
-        return replace(workspace, seen=replace(before, missing_since=before.missing_since or now))
+        seen = replace(before, missing_since=before.missing_since or now)
+        return replace(workspace, runtime_facts=replace(facts, seen=seen))
 
-    if (workspace.seen is None or workspace.missing) and sighting.fence > workspace.fence:
-        workspace = replace(workspace, fence=sighting.fence, fence_base=sighting.fence)
+    if facts.seen is None or workspace.missing:
+        workspace = replace(workspace, custody=workspace.custody.above(sighting.fence))
     if workspace.missing or (before.hazard and not sighting.hazard):
         workspace = workspace.forgiven()
-    if workspace.state is State.ASLEEP and workspace.stop_sent_at is not None and sighting.presence in _UP:
-        workspace = replace(workspace, wake_owed=True)
+    up = sighting.presence in _UP
+    if up and workspace.state is State.ASLEEP and workspace.sleep.stop_sent_at is not None:
+        workspace = workspace.demanding(DemandStep.OWE_WAKE)
 
-    given = {name: value for name, value in workspace.policy.items() if name not in before.policy}
-    if (policy := {**given, **sighting.policy}) != workspace.policy:
-        workspace = replace(workspace, policy=policy).disturbed()
-    up = sighting.presence in _UP and workspace.state.running
-    instance = (sighting.instance or before.instance) if up else None
+    given = {name: value for name, value in registration.policy.items() if name not in before.policy}
+    if (policy := {**given, **sighting.policy}) != registration.policy:
+        workspace = workspace.disturbed()
+    labels = sighting.labels if before.discovered else registration.labels
+    instance = (sighting.instance or before.instance) if up and workspace.state.running else None
     seen = Seen(before.discovered, None, instance, sighting.hazard, sighting.policy, sighting.bad_labels)
-    return replace(workspace, seen=seen, labels=sighting.labels if seen.discovered else workspace.labels)
+    return replace(
+        workspace,
+        registration=replace(registration, policy=policy, labels=labels),
+        runtime_facts=replace(facts, seen=seen),
+    )
 
 
 def agrees(repo: Repository, workspace: Workspace, sighting: Sighting) -> bool:
@@ -94,27 +100,26 @@ def agrees(repo: Repository, workspace: Workspace, sighting: Sighting) -> bool:
 
 async def corrected(tx: Transaction, workspace: Workspace, sighting: Sighting) -> Workspace:
     step, owed = outside_step(workspace, sighting), workspace.wake_owed
-    if step is Step.STOPPED_OUTSIDE:
-        sessions, workspace = workspace.sessions, await stopped_outside(tx, workspace.forgiven())
-        if (
-            sighting.presence is Presence.FROZEN
-        ):  # That ends no turn, and a plain reporter would not tell of it again.
-            workspace = replace(
-                workspace, sessions=sessions, choice=DepthChoice(Depth.FROZEN, DepthReason.OUTSIDE)
-            )
-        recorded(tx, Kind.OUTSIDE_STOP, workspace, Trigger.DRIFT)
-    elif step is Step.STARTED_OUTSIDE:
-        workspace = replace(workspace.step(step, tx.now, tx.repo.policy_of(workspace)), wake_owed=owed)
+    if step is Step.STARTED_OUTSIDE:
+        started = tx.step(workspace, step)
+        workspace = started.demanding(DemandStep.OWE_WAKE) if owed else started
         recorded(tx, Kind.OUTSIDE_START, workspace, Trigger.DRIFT)
+    elif step:
+        workspace = await stopped_outside(tx, workspace.forgiven(), step=step)
+        recorded(tx, Kind.OUTSIDE_STOP, workspace, Trigger.DRIFT)
     return noted(tx.repo.equipped(workspace), sighting, tx.now)
 
 
 def discovered(repo: Repository, id: str, runtime: str, sighting: Sighting) -> Workspace:
     """As if it had been registered in its real state. A full idle interval starts now."""
-    now, state = repo.clock.now(), State.AWAKE if sighting.presence in _UP else State.ASLEEP
-    new = noted(repo.equipped(Workspace(id, repo.owner, runtime, now, now, state)), sighting, now)
-    seen = replace(new.seen or Seen(), discovered=True)
-    return replace(new, seen=seen, labels=sighting.labels).disturbed(now)
+    now, stage = repo.clock.now(), Stage.AWAKE if sighting.presence in _UP else Stage.STOPPED
+    new = noted(repo.equipped(Workspace(id, repo.owner, runtime, now, now, stage)), sighting, now)
+    seen = replace(new.runtime_facts.seen or Seen(), discovered=True)
+    return replace(
+        new,
+        registration=replace(new.registration, labels=sighting.labels),
+        runtime_facts=replace(new.runtime_facts, seen=seen),
+    ).disturbed(now)
 
 
 async def apply(repo: Repository, id: str, runtime: str, read: Workspace | None, sighting: Sighting) -> bool:
@@ -135,8 +140,9 @@ async def apply(repo: Repository, id: str, runtime: str, read: Workspace | None,
         log.info("discovered %s, %s, on %s", id, written.state, runtime, extra=about)
     elif written.missing and not read.missing:
         log.warning("%s is missing from %s: it is gone, or has lost its label", id, runtime, extra=about)
+    before = (read and read.runtime_facts.seen) or Seen()
     for label, problem in sighting.bad_labels.items():
-        if not (read and read.seen and read.seen.bad_labels.get(label) == problem):
+        if before.bad_labels.get(label) != problem:
             log.warning("the label %s of %s is ignored: %s", label, id, problem, extra=about)
     return True
 
@@ -150,12 +156,13 @@ async def reconcile(repo: Repository, id: str, runtime: str) -> bool:
             message = "%s on %s is left alone: a workspace on %s has that name"
             log.warning(message, id, runtime, read.runtime, extra={"workspace": id})
             return True
-        if read and (read.claim or read.queued):
+        if read and read.custody.run_id:
             return False
         call = unclaimed_call(read) if read else Call(id, "", 0, None, {})
         limit = (repo.policy_of(read) if read else repo.policy).runtime_timeout
-        sighting = await repo.clock.within(limit, partial(sight, repo.runtimes[runtime], call))
-        joins = sighting.presence is not Presence.GONE and hasattr(repo.runtimes[runtime], "watch")
+        abilities = repo.abilities(runtime)
+        sighting = await repo.clock.within(limit, partial(sight, abilities, call))
+        joins = sighting.presence is not Presence.GONE and abilities.watch is not None
         if agrees(repo, read, sighting) if read else not joins:
             return True
         await apply(repo, id, runtime, read, sighting)
@@ -167,14 +174,11 @@ async def settle_doubt(repo: Repository, id: str) -> None:
 
     async def put_off(tx: Transaction) -> Workspace | None:
         workspace = await tx.need(Workspace, id)
-        if (
-            workspace.claim
-            or workspace.queued
-            or workspace.inspect_at is None
-            or tx.now < workspace.inspect_at
-        ):
+        facts = workspace.runtime_facts
+        if workspace.custody.run_id or facts.inspect_at is None or tx.now < facts.inspect_at:
             return None
-        return tx.put(replace(workspace, inspect_at=tx.now + repo.policy_of(workspace).recheck))
+        again_at = tx.now + repo.policy_of(workspace).recheck
+        return tx.put(replace(workspace, runtime_facts=replace(facts, inspect_at=again_at)))
 
     if workspace := await repo.change(id, put_off):
         await reconcile(repo, id, workspace.runtime)
@@ -184,7 +188,7 @@ async def check_before_wake(claimed: ClaimedRun) -> None:
     """Under a wake's claim: leave the workspace `waking` unless it runs, and raise if it is gone."""
     repo, known = claimed.repo, claimed.workspace
     thought_awake, now = known.state is State.AWAKE, repo.clock.now
-    ask = partial(claimed.ask, partial(sight, repo.runtimes[known.runtime]))
+    ask = partial(claimed.ask, partial(sight, repo.abilities(known.runtime)))
     if thought_awake or known.missing:
         sighting = await ask()
     else:
@@ -199,7 +203,7 @@ async def check_before_wake(claimed: ClaimedRun) -> None:
         if found_down and workspace.sessions != known.sessions:
             raise _Outdated(workspace)
         workspace = await corrected(tx, workspace, sighting)
-        return workspace.step(Step.WAKE, tx.now, claimed.policy) if found_down else workspace
+        return tx.step(workspace, Step.WAKE) if found_down else workspace
 
     if found_down:
         try:
@@ -207,9 +211,9 @@ async def check_before_wake(claimed: ClaimedRun) -> None:
         except _Outdated as outdated:
             [claimed.workspace] = outdated.args
             return await check_before_wake(claimed)
-    elif thought_awake or gone or known.missing or known.seen is None:
+    elif thought_awake or gone or known.missing or known.runtime_facts.seen is None:
         await claimed.write(claimed.run, correct)
     if gone:
         # If it only lost its label, a stop may yet land on it. Then the wake must stay owed.
-        failure = StillAsleep if known.stop_sent_at is None else RuntimeFailure
+        failure = StillAsleep if known.sleep.stop_sent_at is None else RuntimeFailure
         raise failure("its runtime no longer has it", cause=Cause.MISSING)

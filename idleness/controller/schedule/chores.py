@@ -73,7 +73,10 @@ class ChoreRunner:
             workspace = self._repo.equipped(await rung(tx, stored))
             chores = [*filter(None, [self._next_run(workspace)]), *self._calls(workspace)]
             if Chore.KEEPALIVE in chores:
-                workspace = replace(workspace, keepalive_at=tx.now + tx.repo.policy_of(workspace).keepalive)
+                again_at = tx.now + tx.repo.policy_of(workspace).keepalive
+                workspace = replace(
+                    workspace, runtime_facts=replace(workspace.runtime_facts, keepalive_at=again_at)
+                )
             if not chores or workspace != stored:
                 tx.put(workspace)
             return chores
@@ -103,17 +106,17 @@ class ChoreRunner:
 
     def _next_run(self, workspace: Workspace) -> Chore | None:
         """Only one run at a time can have the claim, so this is the most urgent."""
-        if workspace.claim:
+        if workspace.custody.claim:
             return None
         if workspace.state is State.STOPPING:
             return Chore.TAKEOVER
-        if workspace.queued and workspace.queued.kind is Kind.SLEEP:
+        if workspace.custody.queued_for(Kind.SLEEP):
             return Chore.REQUESTED_SLEEP
-        if needs_wake(workspace) and self._has_come(workspace.wake_after or 0):
+        if needs_wake(workspace) and self._has_come(workspace.wake_backoff.until or 0):
             return Chore.WAKE
         if self._has_come(forced_at(workspace, self._repo.policy_of(workspace))):
             return Chore.FORCED_SLEEP
-        if self._has_come(workspace.waits_at) and not workspace.missing:
+        if self._has_come(workspace.reminders.waits_at) and not workspace.missing:
             return Chore.NOTIFY if workspace.state.running else Chore.REVIEW
         return None
 
@@ -121,9 +124,9 @@ class ChoreRunner:
         now, policy = self._repo.clock.now(), self._repo.policy_of(workspace)
         if self._has_come(workspace.attached_until):
             yield Chore.END_ABANDONED
-        if self._has_come(workspace.keepalive_at) and workspace.state.running:
+        if self._has_come(workspace.runtime_facts.keepalive_at) and workspace.state.running:
             yield Chore.KEEPALIVE
-        if self._has_come(workspace.inspect_at) and not (workspace.claim or workspace.queued):
+        if self._has_come(workspace.runtime_facts.inspect_at) and not workspace.custody.run_id:
             yield Chore.INSPECT
         if self._has_come(measure_at(workspace, now, policy)):
             yield Chore.MEASURE
@@ -134,7 +137,7 @@ class ChoreRunner:
     async def _requested_sleep(self, workspace: Workspace) -> None:
         async def refuse(reason: str, tx: Transaction) -> None:
             stored = await tx.need(Workspace, workspace.id)
-            if stored.queued and stored.queued.kind is Kind.SLEEP:
+            if stored.custody.queued_for(Kind.SLEEP):
                 tx.put(await dequeued(tx, stored, lambda run: run.aborted(reason, tx.now)))
 
         try:
@@ -153,7 +156,7 @@ class ChoreRunner:
 
     async def _notify(self, workspace: Workspace) -> None:
         await self._tasks.review(workspace.id)
-        if await deliver(self._repo, workspace.id, self._repo.runtimes[workspace.runtime]):
+        if await deliver(self._repo, workspace.id, self._repo.abilities(workspace.runtime)):
             await self._tasks.review(workspace.id)
 
     async def _end_abandoned(self, workspace: Workspace) -> None:
@@ -163,12 +166,12 @@ class ChoreRunner:
                     await self._repo.agent_host.end_abandoned(workspace, agent)
 
     async def _keep_alive(self, workspace: Workspace) -> None:
-        repo, keepalive = self._repo, getattr(self._repo.runtimes[workspace.runtime], "keepalive", None)
+        repo, keepalive = self._repo, self._repo.abilities(workspace.runtime).keepalive
         if keepalive is None or not workspace.state.running:
             return
         workspace, verdict = await self._reader.read(workspace.id)
         # While our own sleep is under way or failing, the provider's would stop it without a snapshot.
-        if not verdict.idle or workspace.claim or workspace.sleep_failures:
+        if not verdict.idle or workspace.custody.claim or workspace.sleep_backoff.failures:
             ask = partial(keepalive, unclaimed_call(workspace))
             with _logged("keepalive", workspace.id):
                 await repo.clock.within(repo.policy_of(workspace).runtime_timeout, ask)

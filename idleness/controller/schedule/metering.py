@@ -1,7 +1,6 @@
 """Counting what a whole workspace uses as progress for its leases, where its runtime can measure that."""
 
 from functools import partial
-from typing import Any
 
 from idleness.controller.claims import unclaimed_call
 from idleness.controller.repository import Repository, Transaction
@@ -19,21 +18,26 @@ async def measure(repo: Repository, id: str) -> None:
     async def put_off(tx: Transaction) -> Workspace | None:
         workspace = await tx.need(Workspace, id)
         due = measure_at(workspace, tx.now, repo.policy_of(workspace))
-        if workspace.meter is None or due is None or tx.now < due:
+        meter = workspace.runtime_facts.meter
+        if meter is None or due is None or tx.now < due:
             return None
-        return tx.put(replace(workspace, meter=replace(workspace.meter, asked_at=tx.now)))
+        return tx.put(_with_meter(workspace, replace(meter, asked_at=tx.now)))
 
     def credit(total: Effort, workspace: Workspace, now: Instant) -> Workspace:
-        last, policy = workspace.meter, repo.policy_of(workspace)
+        last, policy = workspace.runtime_facts.meter, repo.policy_of(workspace)
         if last is None or not workspace.state.running:
             return workspace
         if last.total and total.since(last.total).is_progress(now - last.at):
             for name, session in workspace.sessions.items():
                 workspace = workspace.with_session(name, fold_effort(session, now, policy), now)
-        return replace(workspace, meter=Meter(last.asked_at, now, total))
+        return _with_meter(workspace, Meter(last.asked_at, now, total))
 
-    if workspace := await repo.change(id, put_off):
-        runtime: Any = repo.runtimes[workspace.runtime]
-        ask = partial(runtime.measure, unclaimed_call(workspace))
+    workspace = await repo.change(id, put_off)
+    if workspace and (take := repo.abilities(workspace.runtime).measure):
+        ask = partial(take, unclaimed_call(workspace))
         total = await repo.clock.within(repo.policy_of(workspace).runtime_timeout, ask)
         await repo.update(id, partial(credit, total))
+
+
+def _with_meter(workspace: Workspace, meter: Meter) -> Workspace:
+    return replace(workspace, runtime_facts=replace(workspace.runtime_facts, meter=meter))

@@ -76,13 +76,13 @@ class Scheduler:
                         followed.add(lane)
                         group.start_soon(follow, lane)
                 async with anyio.create_task_group() as watchers:
-                    for name, runtime in self._repo.runtimes.items():
-                        if hasattr(runtime, "watch"):
+                    for name in self._repo.runtimes:
+                        if watch := self._repo.abilities(name).watch:
                             from idleness.controller.inventory.discovery import (
                                 InventoryFollower,  # A proxy has no inventory.
                             )
 
-                            watchers.start_soon(InventoryFollower(self._repo, name, self._limits).run)
+                            watchers.start_soon(InventoryFollower(self._repo, name, self._limits).run, watch)
                     await self._reconfigured.wait()
                     watchers.cancel_scope.cancel()
 

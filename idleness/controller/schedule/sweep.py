@@ -14,8 +14,8 @@ from idleness.decisions.verdict import Verdict
 from idleness.durations import Instant
 from idleness.errors import NotFound, StoreError
 from idleness.records.due import retry_at
-from idleness.records.parts import Deferral
 from idleness.records.queries import Lane, Query
+from idleness.records.reminders import Deferral
 from idleness.records.runs import Action, Category, Deferred, Kind, Phase, Run, Trigger
 from idleness.records.workspace import Workspace
 from idleness.values import replace
@@ -108,8 +108,8 @@ class Sweep:
             return tx.put(workspace)
         if not verdict.idle:
             until = retry_at(workspace, verdict, now, self._repo.policy_of(workspace))
-            return tx.put(replace(workspace, deferral=Deferral(verdict.reason, until)))
-        return tx.put(workspace if workspace.observed.since else _observe(tx, workspace, verdict, now))
+            return tx.put(workspace.deferred(Deferral(verdict.reason, until)))
+        return tx.put(workspace if workspace.totals.observed.since else _observe(tx, workspace, verdict, now))
 
     async def _put_back(self, id: str) -> None:
         with suppress(NotFound, StoreError):
@@ -137,5 +137,4 @@ def _observe(tx: Transaction, workspace: Workspace, verdict: Verdict, now: Insta
     )
     run = run.resting_on(verdict, workspace.evidence_version)
     tx.put(replace(run, reason=verdict.reason.value, lapsed=verdict.lapsed).completed(now))
-    observed = replace(workspace.observed, sleeps=workspace.observed.sleeps + 1, since=now)
-    return replace(workspace, observed=observed, deferral=None)
+    return replace(workspace.deferred(None), totals=workspace.totals.observed_sleep(now))

@@ -16,11 +16,12 @@ from idleness.decisions.verdict import Verdict
 from idleness.durations import SECOND, Instant
 from idleness.errors import Busy, Cause, ClaimLost, Refused
 from idleness.ports import Call, Saved
-from idleness.records.due import retry_at, sleep_failed
-from idleness.records.parts import Deferral
+from idleness.records.due import retry_at
 from idleness.records.queries import Snapshot
+from idleness.records.reminders import Deferral
 from idleness.records.runs import GATES, Action, Category, Refusal, Run, SleepRefused, Status, Trigger
-from idleness.records.states import State, Step
+from idleness.records.runtime_facts import Ability
+from idleness.records.states import DemandStep, State, Step
 from idleness.records.workspace import Workspace
 from idleness.values import replace
 
@@ -35,7 +36,7 @@ class Gates:
         self._clock = claimed.repo.clock
         self._first_seen: int | None = None
         self._saved: Saved | None = None
-        self._choice: DepthChoice | None = claimed.workspace.choice
+        self._choice: DepthChoice | None = claimed.workspace.sleep.choice
         self._stop_begun = False
         self._stop_unclear = claimed.run.trigger is Trigger.TAKEOVER
         ends_at = claimed.workspace.life_ends_at(claimed.policy)
@@ -63,7 +64,15 @@ class Gates:
 
         async def note_snapshot(tx: Transaction, workspace: Workspace) -> Workspace:
             if not self.freezes:
-                tx.put(Snapshot(self.run.id, workspace.id, workspace.runtime, workspace.labels, self.fence))
+                tx.put(
+                    Snapshot(
+                        self.run.id,
+                        workspace.id,
+                        workspace.runtime,
+                        workspace.registration.labels,
+                        self.fence,
+                    )
+                )
             return workspace
 
         return await self._gate(Action.BEFORE_SLEEP, Action.SNAPSHOT, note_snapshot)
@@ -79,14 +88,15 @@ class Gates:
         async def commit(tx: Transaction, workspace: Workspace) -> Workspace:
             if self.run.trigger is Trigger.DUE and await is_paused(tx.repo):
                 raise SleepRefused(Refusal.PAUSED)
-            stopping = replace(workspace.step(Step.COMMIT, tx.now, self._claimed.policy), choice=self._choice)
-            if self.freezes:
-                return stopping
-            await release_snapshot(tx, workspace.snapshot_id)
-            reference = self._saved.reference if self._saved else None
-            return replace(stopping, snapshot_id=self.run.id, snapshot=reference)
+            workspace = tx.step(workspace, Step.COMMIT_FREEZE if self.freezes else Step.COMMIT)
+            sleep = replace(workspace.sleep, choice=self._choice)
+            if not self.freezes:
+                await release_snapshot(tx, sleep.snapshot_id)
+                reference = self._saved.reference if self._saved else None
+                sleep = replace(sleep, snapshot_id=self.run.id, snapshot=reference)
+            return replace(workspace, sleep=sleep)
 
-        if self._reader.external or self._flush or self._claimed.workspace.attachable:
+        if self._reader.external or self._flush or self._claimed.workspace.can(Ability.ATTACH):
             verdict = await self._gate(Action.AT_STOP, None, commit)
             await self.reread()
         else:  # All the evidence is in the record, so the gate's own write is as good as reading it again.
@@ -103,7 +113,7 @@ class Gates:
         async def sending(tx: Transaction, workspace: Workspace) -> Workspace:
             return self._sending_stop(workspace, verdict, tx.now)
 
-        run = self._ending(self.run, workspace.snapshot_id, verdict, workspace.evidence_version)
+        run = self._ending(self.run, workspace.sleep.snapshot_id, verdict, workspace.evidence_version)
         await self._claimed.write(run, sending)
         self._stop_begun = True
 
@@ -136,7 +146,7 @@ class Gates:
 
         run = self.run.close(Status.COMMITTED, self._clock.now())
         if then is Action.STOP:
-            run = self._ending(run, workspace.snapshot_id if self.freezes else run.id, verdict, version)
+            run = self._ending(run, workspace.sleep.snapshot_id if self.freezes else run.id, verdict, version)
         elif then and not self.freezes:
             run = run.begin(then, self._clock.now(), snapshot_id=run.id)
         await claimed.write(run, check)
@@ -148,8 +158,9 @@ class Gates:
 
     def _sending_stop(self, workspace: Workspace, verdict: Verdict, now: Instant) -> Workspace:
         self._check_not_owed(workspace, verdict)
-        owed = workspace.wake_owed or (self.inevitable and not verdict.idle)
-        return replace(workspace, wake_owed=owed, stop_sent_at=now)
+        if self.inevitable and not verdict.idle:
+            workspace = workspace.demanding(DemandStep.OWE_WAKE)
+        return replace(workspace, sleep=replace(workspace.sleep, stop_sent_at=now))
 
     def _check_not_owed(self, workspace: Workspace, verdict: Verdict) -> None:
         if workspace.wake_owed and not self.inevitable:
@@ -186,7 +197,7 @@ class Gates:
 
     async def end(self, error: Exception | None) -> None:
         """Record how the sleep ended, and leave the workspace in the one state that is then safe."""
-        now, policy = self._clock.now(), self._claimed.policy
+        now = self._clock.now()
         if error is None and not self._stop_begun:
             error = SleepRefused(Refusal.WITHDRAWN)
         if error is None:
@@ -205,16 +216,18 @@ class Gates:
                 await self._keep_reference(tx, workspace)
                 await release_snapshot(tx, run.id)
                 step = Step.ABORT
+            elif error is None:
+                step = Step.FROZEN if workspace.frozen else Step.STOPPED
             else:
-                step = Step.STOPPED if error is None else Step.NOT_STOPPED if nothing_stopped else Step.WAKE
-            workspace = workspace.step(step, tx.now, policy)
+                step = Step.NOT_STOPPED if nothing_stopped else Step.WAKE
+            workspace = tx.step(workspace, step)
             if step is not Step.WAKE and not self._stop_unclear:
-                workspace = replace(workspace, stop_sent_at=None)
+                workspace = replace(workspace, sleep=replace(workspace.sleep, stop_sent_at=None))
             if error is None:
                 return workspace
             if workspace.state is State.AWAKE and len(run.receipts) > 1:
                 workspace = workspace.doubted(tx.now)  # The runtime has had a hand in it.
-            return sleep_failed(workspace, tx.now, error) if run.failure else self._deferred(workspace, error)
+            return workspace.sleep_failed(tx.now, error) if run.failure else self._deferred(workspace, error)
 
         await self._claimed.write(run, leave)
 
@@ -223,12 +236,10 @@ class Gates:
         now, policy = self._clock.now(), self._claimed.policy
         if isinstance(error, Busy):
             pause = max(min(policy.recheck, policy.idle_after), SECOND, error.retry_after)
-            return replace(workspace, sleep_after=now + pause)
+            return replace(workspace, sleep_backoff=workspace.sleep_backoff.ending_at(now + pause))
         verdict = error.verdict if isinstance(error, SleepRefused) else None
         if verdict and not verdict.idle and workspace.evidence_version == self._first_seen:
-            return replace(
-                workspace, deferral=Deferral(verdict.reason, retry_at(workspace, verdict, now, policy))
-            )
+            return workspace.deferred(Deferral(verdict.reason, retry_at(workspace, verdict, now, policy)))
         return workspace
 
 

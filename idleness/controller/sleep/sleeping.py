@@ -8,9 +8,10 @@ from idleness.controller.repository import Repository, Transaction
 from idleness.controller.sleep.gates import Gates, gated
 from idleness.durations import MINUTE, SECOND
 from idleness.errors import Busy, ClaimLost, Degraded, Fenced, RuntimeFailure
-from idleness.ports import Call, Runtime, Saved
-from idleness.records.due import asked_delay, backoff, forced_at
-from idleness.records.parts import Queued
+from idleness.ports import Abilities, Call, Runtime, Saved
+from idleness.records.backoff import Backoff, asked_delay, backoff
+from idleness.records.custody import Queued
+from idleness.records.due import forced_at
 from idleness.records.queries import Query
 from idleness.records.runs import Kind, Refusal, Run, SleepRefused, Trigger
 from idleness.records.states import State, Step
@@ -22,7 +23,7 @@ MAX_REFERENCE = 2048
 
 
 def _may_sleep(repo: Repository, workspace: Workspace, trigger: Trigger) -> None:
-    if workspace.claim:
+    if workspace.custody.claim:
         raise SleepRefused(Refusal.RUN_IN_PROGRESS)
     if workspace.state is not State.AWAKE or workspace.ended_at is not None:
         raise SleepRefused(Refusal.NOT_AWAKE)
@@ -40,10 +41,10 @@ async def request_sleep(repo: Repository, id: str, trigger: Trigger) -> Run:
     async def decide(tx: Transaction) -> Run:
         workspace = await settled(tx, id)
         _may_sleep(repo, workspace, trigger)
-        if workspace.queued:
-            return await tx.need(Run, workspace.queued.run_id)
+        if queued := workspace.custody.queued:
+            return await tx.need(Run, queued.run_id)
         run = tx.put(tx.new_run(Kind.SLEEP, trigger, workspace))
-        tx.put(replace(workspace, queued=Queued(run.id, Kind.SLEEP, tx.now)))
+        tx.put(replace(workspace, custody=workspace.custody.with_queued(Queued(run.id, Kind.SLEEP, tx.now))))
         return run
 
     return await repo.change(id, decide)
@@ -58,10 +59,10 @@ async def admit_sleep(repo: Repository, id: str, trigger: Trigger) -> ClaimedRun
         policy = repo.policy_of(workspace)
         if trigger is Trigger.MAX_AWAKE:
             workspace = await _outlived(tx, workspace)
-        backing_off = tx.now < (workspace.sleep_after or 0) or workspace.sleep_failures >= policy.max_attempts
-        if trigger is Trigger.DUE and backing_off and not workspace.queued:
+        backing_off = workspace.sleep_backoff.lasts(tx.now) or workspace.sleep_backoff.exhausted(policy)
+        if trigger is Trigger.DUE and backing_off and not workspace.custody.queued:
             raise SleepRefused(Refusal.NOT_DUE)
-        preparing = replace(workspace.step(Step.PREPARE, tx.now, policy), deferral=None)
+        preparing = tx.step(workspace, Step.PREPARE).deferred(None)
         return await admit(tx, preparing, Kind.SLEEP, trigger)
 
     return await repo.change(id, decide)
@@ -72,8 +73,8 @@ async def _outlived(tx: Transaction, workspace: Workspace) -> Workspace:
     due = forced_at(workspace, tx.repo.policy_of(workspace))
     if due is None or tx.now < due:
         raise SleepRefused(Refusal.NOT_DUE)
-    if not workspace.outlived:
-        workspace = replace(workspace, outlived=True, sleep_failures=0, sleep_after=None)
+    if not workspace.life.outlived:
+        workspace = replace(workspace, life=replace(workspace.life, outlived=True), sleep_backoff=Backoff())
     return await withdrawn(tx, workspace)
 
 
@@ -82,7 +83,7 @@ async def admit_takeover(repo: Repository, id: str) -> ClaimedRun | None:
 
     async def decide(tx: Transaction) -> ClaimedRun | None:
         workspace = await settled(tx, id)
-        if workspace.claim or workspace.state is not State.STOPPING:
+        if workspace.custody.claim or workspace.state is not State.STOPPING:
             return None
         last = Query(Run, {"workspace_id": id, "archived": 0}, "at", descending=True, limit=8)
         sleeps = [run.id for run in await repo.listing(last) if run.kind is Kind.SLEEP]
@@ -95,8 +96,9 @@ async def admit_takeover(repo: Repository, id: str) -> ClaimedRun | None:
 
 async def sleep(claimed: ClaimedRun, reader: Reader, runtime: Runtime) -> Run:
     """Carry out an admitted sleep. The run says how it went."""
+    abilities = Abilities.of(runtime)
     try:
-        async with gated(claimed, reader, getattr(runtime, "flush", None)) as gates:
+        async with gated(claimed, reader, abilities.flush) as gates:
             if claimed.run.trigger is Trigger.TAKEOVER:
                 await gates.reread()
             else:
@@ -107,7 +109,7 @@ async def sleep(claimed: ClaimedRun, reader: Reader, runtime: Runtime) -> Run:
                     await _verify(claimed, runtime, snapshot)
                 await gates.at_stop()
             await gates.stop_agents()
-            await _stop(claimed, runtime, gates)
+            await _stop(claimed, abilities.freeze if gates.freezes else runtime.stop, gates)
     except ClaimLost:
         return await claimed.repo.need(Run, claimed.run.id)
     except Exception:
@@ -133,12 +135,14 @@ async def _verify(claimed: ClaimedRun, runtime: Runtime, snapshot: Saved) -> Non
         claimed.log(error)
 
 
-async def _stop(claimed: ClaimedRun, runtime: Runtime, gates: Gates) -> None:
+async def _stop(claimed: ClaimedRun, end: Callable[[Call], Awaitable[object]] | None, gates: Gates) -> None:
     """An unclear attempt is retried forward: it may have half stopped the workspace."""
-    end: Callable[[Call], Awaitable[None]] = getattr(runtime, "freeze" if gates.freezes else "stop")
+    if end is None:
+        raise RuntimeFailure("its runtime no longer has `freeze`")
     for attempt in range(1, STOP_ATTEMPTS + 1):
         try:
-            return await claimed.ask(end, claimed.workspace.snapshot)
+            await claimed.ask(end, claimed.workspace.sleep.snapshot)
+            return
         except (Busy, Fenced):
             raise
         except Exception as error:

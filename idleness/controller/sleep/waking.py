@@ -7,11 +7,13 @@ from idleness.controller.claims import Change, ClaimedRun, admit, settled, withd
 from idleness.controller.reader import open_waits
 from idleness.controller.repository import Repository, Transaction
 from idleness.errors import Cause, ClaimLost, Refused, StillAsleep
-from idleness.ports import Call, Runtime
-from idleness.records.due import needs_wake, wake_failed
-from idleness.records.parts import Queued
+from idleness.ports import Abilities, Call, Runtime
+from idleness.records.backoff import Backoff
+from idleness.records.custody import Queued
+from idleness.records.due import needs_wake
 from idleness.records.runs import Action, Category, Kind, Run, Status, Trigger
-from idleness.records.states import State, Step
+from idleness.records.runtime_facts import Ability
+from idleness.records.states import DemandStep, State, Step
 from idleness.records.waits import Wait
 from idleness.records.workspace import Workspace
 from idleness.values import replace
@@ -30,13 +32,17 @@ async def request_wake(repo: Repository, id: str) -> Workspace:
 
 
 async def owe_wake(tx: Transaction, workspace: Workspace, trigger: Trigger) -> Workspace:
-    if workspace.queued and workspace.queued.kind is Kind.SLEEP:
+    if workspace.custody.queued_for(Kind.SLEEP):
         workspace = await withdrawn(tx, workspace)
     workspace = tx.repo.equipped(workspace)
-    workspace = replace(workspace, wake_owed=workspace.wake_owed or workspace.inspectable, wake_after=None)
-    if needs_wake(workspace) and not workspace.claim and not workspace.queued:
+    if workspace.can(Ability.INSPECT):
+        workspace = workspace.demanding(DemandStep.OWE_WAKE)
+    workspace = replace(workspace, wake_backoff=workspace.wake_backoff.ending_at(None))
+    if needs_wake(workspace) and not workspace.custody.run_id:
         run = tx.put(tx.new_run(Kind.WAKE, trigger, workspace))
-        workspace = replace(workspace, queued=Queued(run.id, Kind.WAKE, tx.now))
+        workspace = replace(
+            workspace, custody=workspace.custody.with_queued(Queued(run.id, Kind.WAKE, tx.now))
+        )
     return workspace
 
 
@@ -48,14 +54,16 @@ async def wake(repo: Repository, id: str, runtime: Runtime) -> Run | None:
 
     async def decide(tx: Transaction) -> ClaimedRun | None:
         workspace = await settled(tx, id)
-        if workspace.claim or not needs_wake(workspace) or tx.now < (workspace.wake_after or 0):
+        if workspace.custody.claim or not needs_wake(workspace) or workspace.wake_backoff.lasts(tx.now):
             return None
         if workspace.state is not State.AWAKE:
-            workspace = workspace.step(Step.WAKE, tx.now, repo.policy_of(workspace))
+            workspace = tx.step(workspace, Step.WAKE)
         claimed = await admit(tx, workspace, Kind.WAKE, Trigger.DUE)
         first = Action.INSPECT if workspace.state is State.AWAKE else Action.WAKE
         claimed.run = tx.put(
-            claimed.run.begin(first, tx.now, snapshot_id=None if workspace.frozen else workspace.snapshot_id)
+            claimed.run.begin(
+                first, tx.now, snapshot_id=None if workspace.frozen else workspace.sleep.snapshot_id
+            )
         )
         return claimed
 
@@ -64,30 +72,33 @@ async def wake(repo: Repository, id: str, runtime: Runtime) -> Run | None:
         return None
 
     async def act() -> None:
-        if claimed.workspace.inspectable:
+        if claimed.workspace.can(Ability.INSPECT):
             from idleness.controller.inventory.drift import check_before_wake  # Late, as in the scheduler.
 
             await check_before_wake(claimed)
         if claimed.workspace.state is State.WAKING:
-            await claimed.ask(runtime.wake, claimed.workspace.snapshot)
+            await claimed.ask(runtime.wake, claimed.workspace.sleep.snapshot)
 
     async def woken(tx: Transaction, workspace: Workspace) -> Workspace:
         if workspace.state is State.AWAKE:
-            return replace(workspace, wake_owed=False, wake_failures=0, wake_after=None)
+            return replace(workspace.demanding(DemandStep.END_WAKE), wake_backoff=Backoff())
         # A provider counts the life from its own start, not from when the workspace was ready.
-        started = replace(workspace, started_at=workspace.started_at or claimed.run.admitted_at)
-        return started.step(Step.WOKEN, tx.now, claimed.policy)
+        started = replace(workspace, life=workspace.life.begun_by(claimed.run.admitted_at))
+        return tx.step(started, Step.WOKEN)
 
     return await _attempt(claimed, act, woken)
 
 
-async def deliver(repo: Repository, id: str, runtime: Runtime) -> Run | None:
+async def deliver(repo: Repository, id: str, abilities: Abilities) -> Run | None:
     """Deliver the wake-ups of an awake workspace. Each is marked only afterwards, so at least once."""
-    notify: Callable[[Call, Wait], Awaitable[None]] | None = getattr(runtime, "notify", None)
 
     async def decide(tx: Transaction) -> tuple[ClaimedRun, list[Wait]] | None:
         workspace = await settled(tx, id)
-        if workspace.claim or workspace.state is not State.AWAKE or tx.now < (workspace.wake_after or 0):
+        if (
+            workspace.custody.claim
+            or workspace.state is not State.AWAKE
+            or workspace.wake_backoff.lasts(tx.now)
+        ):
             return None
         waits = [wait for wait in await open_waits(repo.store, workspace) if wait.undelivered]
         return (await admit(tx, workspace, Kind.NOTIFY, Trigger.DUE), waits) if waits else None
@@ -98,14 +109,14 @@ async def deliver(repo: Repository, id: str, runtime: Runtime) -> Run | None:
     claimed, waits = admitted
 
     async def tell(wait: Wait, call: Call) -> None:
-        if notify:  # Without it, being awake is all that the workspace can be told.
-            await notify(call, wait)
+        if abilities.notify:  # Without it, being awake is all that the workspace can be told.
+            await abilities.notify(call, wait)
 
     async def mark(wait: Wait, tx: Transaction, workspace: Workspace) -> Workspace:
         stored = await tx.get(Wait, wait.id)
         if stored and stored.undelivered:
             tx.put(replace(stored, released_at=tx.now))
-        return replace(workspace.wanted(tx.now), wake_failures=0, wake_after=None)
+        return replace(workspace.wanted(tx.now), wake_backoff=Backoff())
 
     async def tell_each() -> None:
         for wait in waits:
@@ -124,18 +135,17 @@ async def _attempt(
 
     async def failed(error: Exception, tx: Transaction, workspace: Workspace) -> Workspace:
         if isinstance(error, StillAsleep) and workspace.state is State.WAKING:
-            return workspace.step(Step.STILL_ASLEEP, tx.now, claimed.policy)
+            return tx.step(workspace, Step.NOT_FOUND if workspace.missing else Step.STILL_ASLEEP)
         outage_ended = workspace.cause is Cause.UNREACHABLE and Cause.of(error) is not Cause.UNREACHABLE
         if outage_ended and workspace.state is State.AWAKE:
-            workspace = replace(workspace, wake_failures=0)  # An outage uses up none of its attempts.
-        workspace = wake_failed(workspace, tx.now, error)
+            workspace = replace(workspace, wake_backoff=Backoff())  # An outage uses up no attempts.
+        workspace = workspace.wake_failed(tx.now, error)
         # An owed wake holds off sleep, so an `inspect` that never works must not keep it owed for ever.
         hopeless = (
-            workspace.wake_failures >= claimed.policy.max_attempts
-            and workspace.cause is not Cause.UNREACHABLE
+            workspace.wake_backoff.exhausted(claimed.policy) and workspace.cause is not Cause.UNREACHABLE
         )
         if workspace.state is State.AWAKE and (workspace.missing or hopeless):
-            return replace(workspace, wake_owed=False)
+            return workspace.demanding(DemandStep.END_WAKE)
         return workspace
 
     try:

@@ -39,7 +39,7 @@ from idleness.decisions.depth import Depth, Stakes, may_freeze
 from idleness.durations import SECOND, format_duration
 from idleness.evidence.processes import Detached
 from idleness.records.holds import HOLD
-from idleness.records.parts import LocalProxy
+from idleness.records.local_proxy import LocalProxy
 from idleness.records.runs import Kind, Trigger
 from idleness.values import replace
 from idleness_adapters.files.events import EventLog
@@ -103,7 +103,7 @@ class LocalDecider(Decider):
         self._work_at_last_gate = -1
         self.may_freeze = may_freeze(self._monitor.policy, True, Stakes())
         process = Detached(os.getpid(), "idleness", round(psutil.Process().create_time() * SECOND))
-        self._resident, self._has_swap = LocalProxy(process, "", storage.folder), swap_has_room(0)
+        self._local_proxy, self._has_swap = LocalProxy(process, "", storage.folder), swap_has_room(0)
 
     # As the proxy's decider
 
@@ -142,8 +142,8 @@ class LocalDecider(Decider):
         if call.run != self._weighed_for:
             processes = under(os.getpid(), but=[each.pid for each in self._proxy.detached])
             memory, self._weighed_for = await anyio.to_thread.run_sync(held_by, processes), call.run
-            self._resident, self._has_swap = (
-                replace(self._resident, memory_awake=memory),
+            self._local_proxy, self._has_swap = (
+                replace(self._local_proxy, memory_awake=memory),
                 swap_has_room(memory),
             )
         self._work_at_last_gate = self._monitor.work
@@ -232,7 +232,7 @@ class LocalDecider(Decider):
             workspace = await self._controller.workspaces.get(self._id)
             if workspace.state.running:
                 self._unrecorded_wake = False
-            elif not (workspace.wake_owed or workspace.claim):
+            elif not (workspace.wake_owed or workspace.custody.claim):
                 await self._controller.request_wake(self._id)
 
     async def _register(self) -> None:
@@ -255,7 +255,7 @@ class LocalDecider(Decider):
             "cannot_reopen": proxy.cannot_reopen,
             "detached": proxy.detached,
             "stakes": Stakes(proxy.losses, self._has_swap),
-            "resident": replace(self._resident, agent=proxy.agent_name[:64]),
+            "proxy": replace(self._local_proxy, agent=proxy.agent_name[:64]),
         }
         suspended = proxy.suspended_for
         if (state := (self._monitor.changes, suspended, facts)) != self._written:

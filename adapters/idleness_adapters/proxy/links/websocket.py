@@ -12,7 +12,7 @@ from websockets.exceptions import ConnectionClosed, InvalidStatus, WebSocketExce
 
 from idleness import Clock
 from idleness.durations import SECOND, Duration
-from idleness.records.due import backoff
+from idleness.records.backoff import backoff
 from idleness_adapters.client.http import is_loopback
 from idleness_adapters.proxy.links.channel import (
     CONNECTION_ID,

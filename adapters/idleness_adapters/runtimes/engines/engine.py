@@ -2,16 +2,16 @@
 
 from abc import abstractmethod
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path, PurePosixPath
-from typing import get_args
 
 from idleness import Call, Cause, Degraded, Invalid, Inventory, RuntimeFailure, Saved
+from idleness.ports import Abilities
 from idleness_adapters.proxy.links.attached import ExecLauncher, Execution
 from idleness_adapters.runtimes.command import AddedCommands, Arguments, CommandRuntime
 from idleness_adapters.runtimes.fences import Fences
-from idleness_adapters.runtimes.steps import ConfiguredRuntime, OptionalStep
+from idleness_adapters.runtimes.steps import ConfiguredRuntime
 
 _SCRATCH = ("/tmp", "/run", "/dev", "/sys", "/var/tmp", "/var/run", "/var/lock", "/var/log", "/var/cache")
 
@@ -37,11 +37,14 @@ class EngineRuntime(ConfiguredRuntime, Inventory):
         if bool(table.snapshot) != bool(table.verify) or (table.discard and not table.snapshot):
             raise Invalid("verify" if table.snapshot else "snapshot", "a copy needs both snapshot and verify")
         self._commands, self._copies = CommandRuntime(table, folder, fences), table.snapshot is not None
-        for step in get_args(OptionalStep):
-            if command := getattr(self._commands, step, None):
-                setattr(self, step, command)
-        if table.agent:
-            self.attach = partial(self._attach, table.agent)
+        added = self._commands.abilities
+        self.abilities = replace(
+            Abilities.from_methods(self),
+            notify=added.notify,
+            keepalive=added.keepalive,
+            discard=added.discard,
+            attach=partial(self._attach, table.agent) if table.agent else None,
+        )
 
     @abstractmethod
     async def execute(self, workspace: str, command: Sequence[str]) -> Execution:

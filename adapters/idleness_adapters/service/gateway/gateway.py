@@ -12,8 +12,8 @@ from anyio.abc import TaskGroup
 from idleness import Busy, Call, IdlenessError, Refused, Workspace
 from idleness.controller.claims import unclaimed_call
 from idleness.durations import SECOND, Duration
-from idleness.ports import AgentHost
-from idleness.records.parts import Attachment, Replica
+from idleness.ports import Abilities, AgentHost
+from idleness.records.attachments import Attachment, Replica
 from idleness_adapters.client.http import Unavailable, http_client, is_loopback, workspace_path
 from idleness_adapters.fleet.local import LocalFleet
 from idleness_adapters.proxy.ports import Launcher
@@ -153,9 +153,8 @@ class Gateway(AgentHost):
         return False
 
     def _attacher(self, workspace: Workspace, agent: str) -> Launcher:
-        attach: Callable[[Call, str], Launcher] | None = getattr(
-            self._controller.runtimes.get(workspace.runtime), "attach", None
-        )
+        runtime = self._controller.runtimes.get(workspace.runtime)
+        attach: Callable[[Call, str], Launcher] | None = Abilities.of(runtime).attach
         if attach is None or not self._controller.owns(workspace):
             raise Refused(
                 f"the runtime {workspace.runtime!r} has no agent to attach: give it `agent` or `attach`"

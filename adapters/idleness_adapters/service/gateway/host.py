@@ -7,7 +7,7 @@ import anyio
 
 from idleness import Busy, IdlenessError, NotFound, Workspace
 from idleness.durations import HOUR, MINUTE, SECOND, Duration, Instant
-from idleness.records.parts import Attachment
+from idleness.records.attachments import Attachment
 from idleness_adapters.acp.conversation.conversation import Conversation
 from idleness_adapters.acp.monitor import Monitor
 from idleness_adapters.fleet.local import LocalFleet
@@ -36,7 +36,10 @@ class Host:
         self, fleet: LocalFleet, workspace: Workspace, agent: str, claim: Attachment, launcher: Launcher
     ) -> None:
         self._clock, self._token = fleet.controller.clock, claim.token
-        policy, aliases = fleet.controller.policy.overridden(workspace.policy), StoredAliases(claim)
+        policy, aliases = (
+            fleet.controller.policy.overridden(workspace.registration.policy),
+            StoredAliases(claim),
+        )
         conversation = Conversation(Monitor(policy), aliases)
 
         def make_decider(proxy: Control) -> HostedDecider:

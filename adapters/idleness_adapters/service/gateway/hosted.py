@@ -15,7 +15,8 @@ from idleness.controller.attachments import ATTACHMENT_LASTS
 from idleness.decisions.depth import may_freeze
 from idleness.durations import SECOND
 from idleness.evidence.reports import as_one
-from idleness.records.parts import Attachment
+from idleness.records.attachments import Attachment
+from idleness.records.runtime_facts import Ability
 from idleness.values import digest
 from idleness_adapters.fleet.local import LocalFleet, wake_failed
 from idleness_adapters.proxy.ports import AgentFailure, Control, Decider
@@ -164,8 +165,8 @@ class HostedDecider(Decider):
                 self._lost(error)
                 raise
             self._written, self._written_at = state, now
-            monitor.policy = self._controller.policy.overridden(workspace.policy)
-            self.may_freeze = may_freeze(monitor.policy, workspace.has_freeze, None)
+            monitor.policy = self._controller.policy.overridden(workspace.registration.policy)
+            self.may_freeze = may_freeze(monitor.policy, workspace.can(Ability.FREEZE), None)
             return workspace
 
     async def _write_behind(self) -> None:

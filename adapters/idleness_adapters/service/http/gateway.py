@@ -10,7 +10,7 @@ from websockets.asyncio.client import ClientConnection
 
 from idleness import Busy, IdlenessError, Invalid, Refused
 from idleness.durations import MINUTE
-from idleness.records.parts import Replica
+from idleness.records.attachments import Replica
 from idleness_adapters.client.http import Unavailable, workspace_path
 from idleness_adapters.fleet.local import LocalFleet, wake_failed
 from idleness_adapters.proxy.links.channel import CONNECTION_ID, RECEIVED, RESUME, Channel

@@ -18,8 +18,8 @@ from idleness import Phase, Reason, Run
 from idleness.controller.controller import Summary
 from idleness.durations import SECOND
 from idleness.evidence.leases import Bound
-from idleness.records.parts import Attention
 from idleness.records.runs import GATES, Action, Category, Kind, Refusal
+from idleness.records.schedule import Attention
 from idleness_adapters.fleet.local import LocalFleet
 from idleness_adapters.service.http.auth import bearer
 

@@ -50,7 +50,7 @@ class Caller:
 
     def check(self, workspace: Workspace) -> None:
         """Every route that admits a workspace's token or a ticket must call this."""
-        stored = (workspace.token_hash or "").rpartition(":")[2]
+        stored = (workspace.registration.token_hash or "").rpartition(":")[2]
         if self.role is Role.WORKSPACE and not hmac.compare_digest(self.proof, stored):
             raise Unauthorized(f"this token is not that of workspace {workspace.id!r}")
         if self.role is Role.TICKET and self.proof != str(workspace.created_at):
@@ -109,8 +109,8 @@ class Tokens:
 
     def token_of(self, workspace: Workspace) -> str | None:
         """None if it was issued under another admin token."""
-        token, stored = self._derive((workspace.token_hash or "").partition(":")[0])
-        return token if stored == workspace.token_hash else None
+        token, stored = self._derive((workspace.registration.token_hash or "").partition(":")[0])
+        return token if stored == workspace.registration.token_hash else None
 
     def _derive(self, salt: str) -> tuple[str, str]:
         token = _PREFIX + self._signed(salt)

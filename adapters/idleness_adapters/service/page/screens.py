@@ -71,7 +71,10 @@ async def fleet_screen(
 
 async def workspace_screen(fleet: LocalFleet, id: str) -> dict[str, Any]:
     workspace, runs = await _with_its_runs(fleet, id)
-    view, policy = await fleet.view(workspace), fleet.controller.policy.overridden(workspace.policy)
+    view, policy = (
+        await fleet.view(workspace),
+        fleet.controller.policy.overridden(workspace.registration.policy),
+    )
     said = explaining.explain(view, runs)
     changed = [name for name, value in policy if value != Policy.model_fields[name].default]
     awake = explaining.condition(view) == State.AWAKE
@@ -99,10 +102,10 @@ async def _with_its_runs(fleet: LocalFleet, id: str) -> tuple[Workspace, Listing
     for _ in range(_READS):
         before, runs = workspace, await fleet.controller.runs(id, limit=explaining.RUNS)
         workspace = await fleet.controller.workspaces.get(id)
-        if (workspace.state, workspace.fence, bool(workspace.claim)) == (
+        if (workspace.state, workspace.custody.fence, bool(workspace.custody.claim)) == (
             before.state,
-            before.fence,
-            bool(before.claim),
+            before.custody.fence,
+            bool(before.custody.claim),
         ):
             break
     return workspace, runs

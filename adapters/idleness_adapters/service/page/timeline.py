@@ -49,7 +49,7 @@ def _after(start: Instant | None, spans: list[Span]) -> list[Span]:
 
 def _runs_since(workspace: Workspace, runs: Listing[Run]) -> Instant | None:
     slept = sum((run.kind, run.phase) == (Kind.SLEEP, Phase.COMPLETED) for run in runs)
-    if runs.next or slept < workspace.sleeps:
+    if runs.next or slept < workspace.totals.sleeps:
         return runs[-1].at if runs else workspace.state_since
     return None
 

@@ -1,0 +1,27 @@
+"""The times that have been set for a workspace: by its waits, by its alarms, and by a sweep."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+
+from idleness.decisions.verdict import Reason
+from idleness.durations import Instant
+from idleness.values import Value, replace
+
+
+@dataclass(frozen=True)
+class Deferral(Value):
+    """What a sweep learnt that the record alone does not show. New evidence voids it."""
+
+    reason: Reason
+    until: Instant
+
+
+@dataclass(frozen=True)
+class Reminders(Value):
+    waits_at: Instant | None = None
+    """When its waits next need looking at."""
+    alarms: Mapping[str, Instant] = field(default_factory=dict)
+    deferral: Deferral | None = None
+
+    def with_deferral(self, deferral: Deferral | None) -> "Reminders":
+        return self if deferral is self.deferral else replace(self, deferral=deferral)
