@@ -73,7 +73,7 @@ async def test_a_command_gets_the_call_as_data_and_none_of_the_services_secrets(
     commands, tmp_path, monkeypatch
 ):
     monkeypatch.setenv("IDLENESS_TOKEN", "admin")
-    await commands(notify="env > env; cat > input").notify(CALL, WAIT)
+    await commands(notify="env > env; cat > input").abilities.notify(CALL, WAIT)
     lines = (tmp_path / "env").read_text().splitlines()
     assert dict(
         line.removeprefix("IDLENESS_").split("=", 1) for line in lines if line.startswith("IDLENESS_")
@@ -206,8 +206,8 @@ async def test_a_repeat_has_the_same_idempotency_key_and_a_keepalive_never_does(
     route = respx_mock.post(URL).respond(204)
     for run in "run-1", "run-2":
         await webhook.stop(CALL)
-        await webhook.notify(replace(CALL, run=run), WAIT)
-        await webhook.keepalive(replace(CALL, run=""))
+        await webhook.abilities.notify(replace(CALL, run=run), WAIT)
+        await webhook.abilities.keepalive(replace(CALL, run=""))
     keys = [call.request.headers["Idempotency-Key"] for call in route.calls]
     assert keys[:2] == keys[3:5] == ["run-1:stop", "wait-1:notify"]
     assert keys[2] != keys[5]
@@ -271,16 +271,16 @@ async def test_a_stale_stop_is_never_sent_to_a_webhook(webhook, respx_mock):
 async def test_inspect_prints_or_answers_one_word(commands, webhook, respx_mock, word):
     respx_mock.post(URL).respond(200, json={"state": word})
     assert (
-        await commands(inspect=f"echo asking; echo {word}").inspect(CALL)
+        await commands(inspect=f"echo asking; echo {word}").abilities.inspect(CALL)
         == word
-        == await webhook.inspect(CALL)
+        == await webhook.abilities.inspect(CALL)
     )
 
 
 @pytest.mark.parametrize("script", ["true", "echo exited", "echo gone; exit 1"])
 async def test_an_inspect_command_that_is_not_clear_tells_us_nothing(commands, script):
     with pytest.raises(RuntimeFailure, match="inspect"):
-        await commands(inspect=script).inspect(CALL)
+        await commands(inspect=script).abilities.inspect(CALL)
 
 
 @pytest.mark.parametrize(
@@ -289,7 +289,7 @@ async def test_an_inspect_command_that_is_not_clear_tells_us_nothing(commands, s
 async def test_a_webhook_that_is_not_clear_is_never_taken_to_say_gone(webhook, respx_mock, answer):
     respx_mock.post(URL).mock(side_effect=[answer])
     with pytest.raises(RuntimeFailure, match="inspect"):
-        await webhook.inspect(CALL)
+        await webhook.abilities.inspect(CALL)
 
 
 def test_a_wake_finds_out_that_the_examples_process_was_killed(tmp_path):
