@@ -13,8 +13,8 @@ from tests.service.served import Served
 DAMAGE = {
     "cut short": "body = '{'",
     "not UTF-8": "body = replace(body, 'service', CAST(x'ff' AS TEXT))",
-    "a state of a later release": "body = json_set(body, '$.state', 'hibernating')",
-    "a setting of a later release": "body = json_set(body, '$.policy.dreamAfter', 1)",
+    "a state of a later release": "body = json_set(body, '$.stage', 'hibernating')",
+    "a setting of a later release": "body = json_set(body, '$.registration.policy.dreamAfter', 1)",
     "another's record": "body = json_set(body, '$.id', 'a')",
     "no version": "version = 'x', sleep_at = 'soon'",
 }
@@ -35,7 +35,7 @@ def damage(api, table, change, id):
 
 @pytest.mark.parametrize("change", DAMAGE.values(), ids=DAMAGE)
 async def test_a_workspace(api, change):
-    damage(api, "workspaces", change, "bad")
+    damage(api, "workspace_records", change, "bad")
     for query in "", "state=awake", "working=false", "limit=2":
         page = await api.ok("GET", f"/v1/workspaces?{query}")
         assert ([each["id"] for each in page["workspaces"]], page["unreadable"]) == (["a", "c"], ["bad"])
@@ -57,7 +57,7 @@ async def test_a_workspace(api, change):
 async def test_a_listing_of_nothing_but_such_rows_ends_and_can_be_continued(api, monkeypatch):
     monkeypatch.setattr("idleness.controller.repository.MAX_UNREADABLE", 2)
     for id in "a", "bad":
-        damage(api, "workspaces", "body = ''", id)
+        damage(api, "workspace_records", "body = ''", id)
     assert await api.ok("GET", "/v1/workspaces") == {
         "workspaces": [],
         "unreadable": ["a", "bad"],
@@ -69,8 +69,8 @@ async def test_a_listing_of_nothing_but_such_rows_ends_and_can_be_continued(api,
 async def test_a_run_and_a_snapshot_stand_in_the_way_of_no_wake_and_no_sleep(api):
     slept = await api.controller.sleep("a")
     queued = (await api.controller.request_wake("a")).custody.queued.run_id
-    damage(api, "snapshots", "body = ''", slept.id)
-    damage(api, "runs", "body = ''", queued)
+    damage(api, "snapshot_records", "body = ''", slept.id)
+    damage(api, "run_records", "body = ''", queued)
     await api.sweep_after(0)
     assert await api.state("a") is State.AWAKE
     assert (await api.controller.sleep("a")).phase == "completed"
@@ -82,14 +82,14 @@ async def test_a_run_and_a_snapshot_stand_in_the_way_of_no_wake_and_no_sleep(api
 async def test_the_run_of_a_dead_owner_is_taken_over(api):
     _, sleep = await api.sleep_until("stop", "a")
     await api.kill(sleep)
-    damage(api, "runs", "body = ''", (await api.get("a")).custody.claim.run_id)
+    damage(api, "run_records", "body = ''", (await api.get("a")).custody.claim.run_id)
     await api.sweep_after("31s")
     assert await api.state("a") is State.ASLEEP
 
 
 async def test_the_pause_counts_as_on_until_it_is_written_again(api):
     await api.ok("DELETE", "/v1/pause")
-    damage(api, "switches", "body = ''", "paused:service")
+    damage(api, "switch_records", "body = ''", "paused:service")
     await api.ok("GET", "/healthz")
     assert (await api.ok("GET", "/v1/summary"))["paused"]
     await api.ok("DELETE", "/v1/pause")
