@@ -16,21 +16,16 @@ from idleness import Limits, Policy, SleepController
 from idleness.durations import parse_duration
 from idleness.records.attachments import Replica
 from idleness.testing import FakeClock, FakeRuntime, MemoryStore
-from idleness_adapters.acp.conversation.conversation import Conversation
-from idleness_adapters.acp.monitor import Monitor
-from idleness_adapters.cli.connect import Nobody
+from idleness_adapters.cli.connect import proxy_to_gateway
 from idleness_adapters.files.home import Home
 from idleness_adapters.fleet.local import LocalFleet
-from idleness_adapters.proxy.links.websocket import GatewayLauncher
 from idleness_adapters.proxy.ports import AgentFailure, Launcher
-from idleness_adapters.proxy.proxy import Proxy
-from idleness_adapters.proxy.supervisor import ProxyContext
 from idleness_adapters.service.gateway.gateway import Gateway
 from idleness_adapters.service.http.app import create_app
 from idleness_adapters.service.http.server import Server, listen, url_of
 from idleness_adapters.service.http.tokens import Tokens
 from tests.core.world import BreakableStore
-from tests.proxy.hosted import MemoryLink, SavedAliases
+from tests.proxy.hosted import MemoryLink
 from tests.proxy.peers import LIMIT, Agent, Client, Script, until
 
 ADMIN, READER = "the-admin-token", "the-read-token"
@@ -226,14 +221,9 @@ class Fleet:
         return client
 
     async def editor(self, url=None):
-        """What `idleness connect` puts together, with a client in place of its stdio."""
-        link, conversation = MemoryLink(), Conversation(Monitor(Policy()), SavedAliases())
-        launcher = GatewayLauncher(
-            f"{url or self.service.url}/v1/workspaces/w/acp", ADMIN, self.clock, 300_000
-        )
-        proxy = Proxy(
-            ProxyContext("w", link, launcher, conversation, self.clock, 300_000), lambda _: Nobody()
-        )
+        """`idleness connect`, on the fake clock, with a client in place of its stdio."""
+        link = MemoryLink()
+        proxy = proxy_to_gateway(link, url or self.service.url, ADMIN, "w", None, 300_000, self.clock)
         await proxy.start_agent()
         client = Client(link.reader, link)
         self._tasks += asyncio.create_task(proxy.run()), client.task

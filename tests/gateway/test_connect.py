@@ -1,16 +1,45 @@
 """`idleness connect`, whose connection drops and whose service restarts."""
 
+import asyncio
+import os
 import random
 
 import httpx
 import pytest
 
+from tests.gateway.fleet import ADMIN
 from tests.gateway.test_returning import QUESTION
-from tests.proxy.peers import until
+from tests.proxy.peers import Client, until
+from tests.proxy.rig import IDLENESS
 
 
 async def started(fleet, url=None):
     return await fleet.start(client=await fleet.editor(url))
+
+
+async def command(fleet, *arguments, token=ADMIN):
+    env = {**os.environ, "IDLENESS_SERVER": fleet.service.url, "IDLENESS_TOKEN": token}
+    return await asyncio.create_subprocess_exec(
+        *IDLENESS, "connect", *arguments, env=env, stdin=-1, stdout=-1, stderr=-1
+    )
+
+
+async def test_the_command_carries_a_conversation_with_the_named_agent_across_a_sleep(fleet):
+    process = await command(fleet, "w", "--agent", "reviewer")
+    client = await fleet.start(client=Client(process.stdout, process.stdin))
+    assert (await fleet.sleep())["phase"] == "completed"
+    await client.prompt("again")
+    process.stdin.close()
+
+    assert (await process.wait(), client.told) == (0, ["heard hello", "heard again"])
+    assert [agent.name for agent in fleet.boxes.agents] == ["reviewer"] * 2
+
+
+async def test_the_command_says_why_it_is_turned_away(fleet):
+    process = await command(fleet, "w", token="wrong")
+    out, error = await process.communicate()
+    assert (process.returncode, out) == (1, b"")
+    assert b"this token is not valid" in error
 
 
 @pytest.mark.parametrize("relayed", [False, True])

@@ -7,7 +7,7 @@ from urllib.parse import urlencode
 import anyio
 import click
 
-from idleness import Invalid, Policy, Refused, SystemClock
+from idleness import Clock, Invalid, Policy, Refused, SystemClock
 from idleness.durations import LONGEST, Duration
 from idleness_adapters.acp.conversation.conversation import Conversation
 from idleness_adapters.acp.dialects import Quirks, dialect_of
@@ -17,7 +17,7 @@ from idleness_adapters.cli.stdio import run_on_stdio, serve
 from idleness_adapters.files.aliases import AliasFiles
 from idleness_adapters.files.home import Home, default_db
 from idleness_adapters.proxy.links.pipes import PipeLink
-from idleness_adapters.proxy.ports import AgentFailure, Decider
+from idleness_adapters.proxy.ports import AgentFailure, Decider, Link
 from idleness_adapters.proxy.proxy import Proxy
 from idleness_adapters.proxy.supervisor import ProxyContext
 
@@ -49,30 +49,30 @@ def connect(workspace: str, server: str, agent: str | None, wake_timeout: Durati
 
 
 async def _connect(workspace: str, server: str, agent: str | None, patience: Duration) -> int:
+    client, token = PipeLink(sys.stdin.fileno(), sys.stdout.fileno()), os.environ.get("IDLENESS_TOKEN", "")
+    try:
+        return await serve(proxy_to_gateway(client, server, token, workspace, agent, patience, SystemClock()))
+    except AgentFailure as failure:
+        raise Refused(str(failure)) from None
+
+
+def proxy_to_gateway(
+    client: Link, server: str, token: str, workspace: str, agent: str | None, patience: Duration, clock: Clock
+) -> Proxy:
     # Only here, because listing the commands imports this module.
     from idleness_adapters.client.http import checked_token, web_address, workspace_path
     from idleness_adapters.proxy.links.websocket import GatewayLauncher
 
-    base, token = web_address("--server", server), checked_token(os.environ.get("IDLENESS_TOKEN", ""))
     url = (
-        str(base).rstrip("/")
+        str(web_address("--server", server)).rstrip("/")
         + workspace_path(workspace, "acp")
         + (f"?{urlencode({'agent': agent})}" if agent else "")
     )
+    launcher = GatewayLauncher(url, checked_token(token), clock, patience)
     # The service's own proxy applies every bound.
-    monitor, clock = Monitor(Policy(max_work=LONGEST, ceiling=LONGEST)), SystemClock()
+    monitor = Monitor(Policy(max_work=LONGEST, ceiling=LONGEST))
     conversation = Conversation(monitor, AliasFiles(Home(str(default_db()))), quirks_of=_behind_a_gateway)
-    client, launcher = (
-        PipeLink(sys.stdin.fileno(), sys.stdout.fileno()),
-        GatewayLauncher(url, token, clock, patience),
-    )
-    proxy = Proxy(
-        ProxyContext(workspace, client, launcher, conversation, clock, patience), lambda _: Nobody()
-    )
-    try:
-        return await serve(proxy)
-    except AgentFailure as failure:
-        raise Refused(str(failure)) from None
+    return Proxy(ProxyContext(workspace, client, launcher, conversation, clock, patience), lambda _: Nobody())
 
 
 def _behind_a_gateway(agent_name: str) -> type[Quirks]:
