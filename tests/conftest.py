@@ -1,10 +1,14 @@
+import gc
 import os
+import sys
+import tempfile
 
 import pytest
 from hypothesis import HealthCheck, settings
 
 # Hundreds of tests start a process, which would otherwise compile all that it imports.
 os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
+sys.dont_write_bytecode = False
 
 settings.register_profile(
     "seeded", derandomize=True, database=None, deadline=None, suppress_health_check=list(HealthCheck)
@@ -12,11 +16,23 @@ settings.register_profile(
 settings.load_profile("seeded")
 
 
+def pytest_collection_finish():
+    """What has been imported stays, so the collector need not go through it again and again."""
+    gc.freeze()
+    gc.set_threshold(20_000)
+
+
+@pytest.fixture(scope="session")
+def _homes(tmp_path_factory):
+    """Not among the other temporary folders, all of which pytest lists to number a new one."""
+    return tmp_path_factory.mktemp("homes")
+
+
 @pytest.fixture(autouse=True)
-def _no_settings_from_outside(monkeypatch, tmp_path_factory):
+def _no_settings_from_outside(monkeypatch, _homes):
     """Tests may themselves run behind a proxy, and must never touch the user's own state or settings."""
     for name in list(os.environ):
         if name.startswith("IDLENESS_") and not name.startswith("IDLENESS_TEST_"):
             monkeypatch.delenv(name)
-    monkeypatch.setenv("XDG_STATE_HOME", str(tmp_path_factory.mktemp("state")))
-    monkeypatch.setenv("XDG_CONFIG_HOME", str(tmp_path_factory.mktemp("config")))
+    for name in "XDG_STATE_HOME", "XDG_CONFIG_HOME":
+        monkeypatch.setenv(name, tempfile.mkdtemp(dir=_homes))

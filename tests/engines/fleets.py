@@ -1,8 +1,7 @@
 """A real service on a real engine."""
 
-import subprocess
-
-from tests.service.processes import IDLENESS, Service, eventually
+from tests.forked import outcome
+from tests.service.processes import Service, eventually
 
 
 class Fleet(Service):
@@ -22,8 +21,7 @@ class Fleet(Service):
     def idleness(self, *arguments):
         """The exit code of a command, and all that it printed."""
         env = self.env | {"IDLENESS_SERVER": self.url, "IDLENESS_TOKEN": self.token}
-        done = subprocess.run([*IDLENESS, *arguments], env=env, capture_output=True, text=True, timeout=300)
-        return done.returncode, done.stdout + done.stderr
+        return outcome(*arguments, env=env)
 
     def view(self, id):
         response = self.client.get(f"/v1/workspaces/{id}")

@@ -15,10 +15,11 @@ from acp.ws.client import create_websocket_stream
 from tests.engines import kubernetes as cluster
 from tests.engines.fleets import Fleet
 from tests.engines.hosts import PATH
+from tests.forked import IDLENESS
 from tests.live import agents
 from tests.live.client import Client, said
 from tests.live.model import Model
-from tests.service.processes import IDLENESS, eventually
+from tests.service.processes import eventually
 
 pytestmark = pytest.mark.engines
 

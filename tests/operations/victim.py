@@ -2,7 +2,6 @@
 
 import asyncio
 import itertools
-import multiprocessing
 import os
 import shutil
 import signal
@@ -13,13 +12,10 @@ from idleness import RuntimeFailure, SleepController
 from idleness.testing import FakeClock
 from idleness_adapters.files import events
 from idleness_adapters.stores import open_store
+from tests.forked import forks
 
 START = FakeClock().now()
 
-_processes = multiprocessing.get_context("forkserver")
-_processes.set_forkserver_preload(
-    ["idleness.testing", "idleness_adapters.files.events", "idleness_adapters.stores"]
-)
 _steps_left = None
 
 
@@ -33,7 +29,7 @@ def killed_at_each_step(operation, folder, *arguments):
     """Yield a copy of `folder` as it is left by a kill at the first step, at the second, and so on."""
     for steps in itertools.count():
         copy = shutil.copytree(folder, folder.with_name(f"{folder.name}-{steps}"))
-        process = _processes.Process(target=_run, args=(steps, operation, copy, *arguments))
+        process = forks.Process(target=_run, args=(steps, operation, copy, *arguments))
         process.start()
         process.join()
         if process.exitcode == 0:

@@ -11,10 +11,10 @@ from idleness import NotFound, Phase, SleepController
 from idleness_adapters.files.home import Home
 from idleness_adapters.fleet.local import LocalFleet
 from idleness_adapters.stores import open_store
+from tests.forked import IDLENESS, AsyncForked, async_outcome
 from tests.proxy.peers import LIMIT, Agent, Client, Script, until
 
 HERE = Path(__file__).parent
-IDLENESS = (sys.executable, "-m", "idleness_adapters")
 
 
 class Rig:
@@ -62,15 +62,16 @@ class Rig:
         usual = ["--db", self.db, "--workspace", "w", "--idle-after", "1h"]
         return [*map(str, (*program, "run", *usual, *options, "--", *(agent or self.puppet)))]
 
-    async def spawn(self, *options, **how):
+    async def spawn(self, *options, program=None, agent=None, prelude=""):
+        """It is forked, and runs the Python in `prelude` first, unless another `program` is given."""
+        command = self.command(*options, program=program or (), agent=agent)
+        env = {**os.environ, "IDLENESS_POLL": "20ms", "IDLENESS_SLEEP_MODE": "stop"}
         with self.log.open("ab") as log:
-            self.proxy = await asyncio.create_subprocess_exec(
-                *self.command(*options, **how),
-                stdin=asyncio.subprocess.PIPE,
-                stdout=asyncio.subprocess.PIPE,
-                stderr=log,
-                env={**os.environ, "IDLENESS_POLL": "20ms", "IDLENESS_SLEEP_MODE": "stop"},
-                limit=LIMIT,
+            how = {"stderr": log, "env": env, "limit": LIMIT}
+            self.proxy = await (
+                asyncio.create_subprocess_exec(*command, stdin=-1, stdout=-1, **how)
+                if program
+                else AsyncForked.with_pipes(*command, prelude=prelude, **how)
             )
         self.proxies.append(self.proxy)
         self.client = self.proxy.client = Client(self.proxy.stdout, self.proxy.stdin)
@@ -117,11 +118,7 @@ class Rig:
         await self.client.expect("_ping", count + 1)
 
     async def idleness(self, command, *arguments):
-        process = await asyncio.create_subprocess_exec(
-            *IDLENESS, command, "--db", self.db, *arguments, stdout=-1, stderr=-2
-        )
-        output = (await process.communicate())[0].decode()
-        return process.returncode, output
+        return await async_outcome(command, "--db", self.db, *arguments)
 
     async def child(self, python, how="", stdin=-3, stdout=-3):
         """Have the agent start a Python process, and return its pid."""

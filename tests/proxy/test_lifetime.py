@@ -12,9 +12,9 @@ import pytest
 
 from idleness_adapters.acp.monitor import RECENT
 from idleness_adapters.proxy.links.child import ChildLauncher
+from tests.forked import IDLENESS, outcome
 from tests.proxy.hosted import Hosted
 from tests.proxy.peers import alive, until
-from tests.proxy.rig import IDLENESS
 
 
 async def test_a_crash_answers_the_open_prompt_ends_what_was_left_and_the_next_prompt_wakes(rig):
@@ -106,7 +106,7 @@ async def test_a_broken_store_only_prevents_sleep(rig, fault):
     db = rig.folder / "broken.db"
     db.write_bytes(b"x" * 4096 if fault != "newer" else b"")
     if fault == "newer":
-        subprocess.run([*IDLENESS, "status", "--db", db], check=True, capture_output=True)
+        assert outcome("status", "--db", db)[0] == 0
         with sqlite3.connect(db) as connection:
             connection.execute("INSERT INTO migrations (number) VALUES (999)")
     client = await rig.start("--idle-after", "0", "--db", db / "below" if fault == "no folder" else db)
@@ -119,7 +119,7 @@ async def test_a_broken_store_only_prevents_sleep(rig, fault):
 async def test_a_locked_store_does_not_delay_a_wake_and_catches_up(rig):
     # A write waits for the lock for longer than the test waits for its answer.
     patient = "from idleness_adapters.stores import sqlite; sqlite.BUSY_SECONDS = 3600"
-    client = await rig.start(program=(sys.executable, "-c", f"{patient}; import idleness_adapters.__main__"))
+    client = await rig.start(prelude=patient)
     await rig.sleep()
     with closing(sqlite3.connect(rig.db, isolation_level=None, timeout=30)) as blocker:
         blocker.execute("BEGIN IMMEDIATE")

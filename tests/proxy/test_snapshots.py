@@ -3,7 +3,6 @@
 import os
 import shutil
 import subprocess
-import sys
 import tarfile
 import tracemalloc
 from pathlib import Path
@@ -31,15 +30,14 @@ def project(tmp_path):
 
 @pytest.fixture
 def disk_of_40_mib(tmp_path):
-    """A program that is `idleness` on such a disk, which the state folder alone fills."""
-    script = f"""
+    """The prelude that puts `idleness` on such a disk, which the state folder alone fills."""
+    return f"""
 import pathlib, shutil, types
 def usage(_):
     used = sum(each.stat().st_size for each in pathlib.Path({str(tmp_path)!r}).glob('idleness.db.d/*/*/*'))
     return types.SimpleNamespace(total=40 * 2**20, free=40 * 2**20 - used)
 shutil.disk_usage = usage
-import idleness_adapters.__main__"""
-    return sys.executable, "-c", script
+"""
 
 
 async def test_the_database_is_not_opened_under_any_name_so_a_later_hold_is_seen(rig, project):
@@ -72,7 +70,7 @@ async def test_old_copies_give_way_on_a_small_disk_and_the_current_one_never_doe
     rig, project, disk_of_40_mib
 ):
     (project / "data").write_bytes(os.urandom(13 * MIB))
-    client = await rig.start("--snapshot", project, program=disk_of_40_mib)
+    client = await rig.start("--snapshot", project, prelude=disk_of_40_mib)
     for _ in range(3):
         await rig.sleep()
         await client.prompt("again")

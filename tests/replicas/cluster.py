@@ -3,12 +3,12 @@
 import asyncio
 import itertools
 import os
-import sys
 from collections import Counter
 from contextlib import suppress
 
 import httpx
 
+from tests.forked import AsyncForked
 from tests.stores.postgres import free_port
 
 TOKEN = "the-admin-token-of-these-tests"
@@ -43,10 +43,8 @@ class Replica:
 
     async def start(self):
         with self.log.open("a") as log:
-            self._process = await asyncio.create_subprocess_exec(
-                *(sys.executable, "-m", "idleness_adapters", *self._command),
-                env={**os.environ, "IDLENESS_TOKEN": TOKEN},
-                stderr=log,
+            self._process = AsyncForked(
+                *self._command, env={**os.environ, "IDLENESS_TOKEN": TOKEN}, stderr=log
             )
         await eventually(self.healthy)
 

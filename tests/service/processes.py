@@ -12,18 +12,18 @@ from pathlib import Path
 import httpx
 
 from idleness_adapters.processes.programs import environment_without_ours
+from tests.forked import Forked
 from tests.proxy.peers import alive
 
 EXAMPLES = Path(__file__).parents[2] / "docs" / "examples"
-IDLENESS = [sys.executable, "-m", "idleness_adapters"]
 
 
 def eventually(probe):
     """The first true result. The limit only ends a test that would hang."""
-    deadline = time.monotonic() + 120
+    deadline, pause = time.monotonic() + 120, 0.002
     while not (result := probe()):
         assert time.monotonic() < deadline, "it never happened"
-        time.sleep(0.05)
+        time.sleep(pause := min(2 * pause, 0.05))
     return result
 
 
@@ -47,14 +47,14 @@ class Service:
 
     def start(self, *flags, config="box.toml"):
         """It makes its own token, and keeps its port across restarts."""
-        command = [*IDLENESS, "serve", "--config", self.folder / config, "--port", str(self.port), *flags]
+        command = ["serve", "--config", self.folder / config, "--port", str(self.port), *flags]
         with (self.folder / "log").open("w") as log:
-            self.process = subprocess.Popen(command, stderr=log, env=self.env)
+            self.process = Forked(*command, stderr=log, env=self.env)
         first = eventually(lambda: self.log() or self.process.poll())[0]
         self.url, self.token = first["url"], Path(first["tokenFile"]).read_text().strip()
         self.port = httpx.URL(self.url).port
         self.client = httpx.Client(
-            base_url=self.url, headers={"Authorization": f"Bearer {self.token}"}, timeout=120
+            base_url=self.url, headers={"Authorization": f"Bearer {self.token}"}, timeout=120, verify=False
         )
 
     def end(self, number):

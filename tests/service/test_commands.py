@@ -9,7 +9,8 @@ import pytest
 from click.testing import CliRunner
 
 from idleness_adapters.cli import main
-from tests.service.processes import EXAMPLES, IDLENESS, Service
+from tests.forked import IDLENESS
+from tests.service.processes import EXAMPLES, Service
 
 BOX = (EXAMPLES / "box.toml").read_text().replace("./box", str(EXAMPLES / "box"))
 HOOK = '[runtimes.hook]\nkind = "webhook"\nsecret_env = "NOT_SET_ANYWHERE"\n'
