@@ -5,7 +5,7 @@ from idleness.controller.repository import Repository, Transaction
 from idleness.controller.sleep.waking import owe_wake
 from idleness.durations import LONGEST, Instant, format_duration
 from idleness.errors import Invalid, NotFound, Refused
-from idleness.records.due import alarm_at, deepen_at
+from idleness.records.chores import Chore, due_chores
 from idleness.records.runs import Trigger
 from idleness.records.states import DemandStep
 from idleness.records.workspace import Workspace
@@ -53,10 +53,11 @@ class Alarms:
 async def rung(tx: Transaction, workspace: Workspace) -> Workspace:
     """The workspace with a wake owed, if it is time. The alarm goes in the same write, so it rings once."""
     now, policy = tx.now, tx.repo.policy_of(workspace)
-    if (at := alarm_at(workspace, policy)) is not None and at <= now:
+    due = due_chores(workspace, now, policy)
+    if Chore.RING in due:
         later = {key: at for key, at in workspace.reminders.alarms.items() if at > now}
         return await owe_wake(tx, _with_alarms(workspace.wanted(now), later), Trigger.ALARM)
-    if (at := deepen_at(workspace, policy)) is None or now < at:
+    if Chore.DEEPEN not in due:
         return workspace
     if await is_paused(tx.repo) and now < (workspace.life_ends_at(policy) or now + 1):
         # It could not be put back to sleep.

@@ -16,6 +16,7 @@ from idleness.errors import Conflict, IdlenessError, NotFound, StoreError, Unrea
 from idleness.evidence.totals import within_totals
 from idleness.policy import Policy
 from idleness.ports import Abilities, AgentHost, Clock, Runtime, Store
+from idleness.records.chores import Chore, due_chores
 from idleness.records.clock_correction import in_the_present
 from idleness.records.due import scheduled
 from idleness.records.queries import Listing, Query, R, Record
@@ -250,6 +251,9 @@ class Transaction:
     def step(self, workspace: Workspace, step: Step) -> Workspace:
         """The workspace after that step, taken now. It is not yet put."""
         return stepped(workspace, step, self.now, self.repo.policy_of(workspace))
+
+    def is_due(self, workspace: Workspace, chore: Chore) -> bool:
+        return chore in due_chores(workspace, self.now, self.repo.policy_of(workspace))
 
     def new_run(self, kind: Kind, trigger: Trigger, workspace: Workspace) -> Run:
         return Run.new(kind, trigger, workspace.id, self.repo.policy_of(workspace).digest, self.now)

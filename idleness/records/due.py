@@ -1,20 +1,15 @@
 """When to look at a workspace next. The sweep reads these times from an index, and never scans."""
 
 from idleness.decisions.verdict import Verdict
-from idleness.durations import MINUTE, SECOND, Instant, earliest, latest
-from idleness.evidence.effort import measure_every
-from idleness.evidence.reports import awaiting_progress
+from idleness.durations import MINUTE, Instant, earliest, latest
 from idleness.policy import Policy
-from idleness.records.runs import Kind
+from idleness.records.chores import chore_times
 from idleness.records.schedule import Attention, Schedule
-from idleness.records.states import Stage, State
 from idleness.records.workspace import Workspace
 from idleness.values import replace
 
 LONGEST_RECHECK = 15 * MINUTE
 _WAKES_BEFORE_FLAG = 3
-THAW_AHEAD = 10 * SECOND
-"""Of a timer, so that the agent has its memory back by then."""
 
 
 def scheduled(workspace: Workspace, now: Instant, policy: Policy) -> Workspace:
@@ -27,7 +22,7 @@ def scheduled(workspace: Workspace, now: Instant, policy: Policy) -> Workspace:
             blocked_since = workspace.schedule.blocked_since or now
         sleep_at = next_due(workspace, verdict, now, policy)
     attention = _attention(workspace, blocked_since, now, policy)
-    tend_at = earliest(_tend_at(workspace, now, policy), workspace.attached_until)
+    tend_at = min(chore_times(workspace, now, policy).values(), default=None)
     return replace(workspace, schedule=Schedule(now, reason, blocked_since, attention, sleep_at, tend_at))
 
 
@@ -54,87 +49,6 @@ def retry_at(workspace: Workspace, verdict: Verdict, now: Instant, policy: Polic
         return verdict.retry_at
     blocked_for = now - (workspace.schedule.blocked_since or now)
     return now + max(policy.recheck, min(blocked_for // 10, LONGEST_RECHECK))
-
-
-def needs_wake(workspace: Workspace) -> bool:
-    return workspace.state is State.WAKING or (
-        workspace.wake_owed and workspace.state in (State.ASLEEP, State.AWAKE)
-    )
-
-
-def forced_at(workspace: Workspace, policy: Policy) -> Instant | None:
-    """When `max_awake` calls for a sleep. Failures from before then put off only the later attempts."""
-    if workspace.state is not State.AWAKE or workspace.missing or policy.observe:
-        return None
-    ends_at = workspace.life_ends_at(policy)
-    if ends_at is None or not workspace.life.outlived:
-        return ends_at
-    return (
-        None if workspace.sleep_backoff.exhausted(policy) else latest(ends_at, workspace.sleep_backoff.until)
-    )
-
-
-def alarm_at(workspace: Workspace, policy: Policy) -> Instant | None:
-    """The first of its alarms and, while it is frozen, of its agents' timers."""
-    sleeps_through = workspace.stage is Stage.FROZEN and not workspace.wake_owed
-    timers = workspace.timers(workspace.state_since, policy) if sleeps_through else ()
-    return earliest(
-        *workspace.reminders.alarms.values(), *(at - min(THAW_AHEAD, policy.idle_after) for at in timers)
-    )
-
-
-def deepen_at(workspace: Workspace, policy: Policy) -> Instant | None:
-    """When a frozen workspace is to be stopped."""
-    if not (workspace.sleep.choice and workspace.stage is Stage.FROZEN):
-        return None
-    if workspace.wake_owed or workspace.missing or policy.observe:
-        return None
-    until = workspace.sleep.choice.frozen_until(workspace.state_since, policy)
-    ends_at = workspace.life.started_at and workspace.life_ends_at(policy)
-    return earliest(until and latest(until, workspace.sleep_backoff.until), ends_at)
-
-
-def measure_at(workspace: Workspace, now: Instant, policy: Policy) -> Instant | None:
-    """Only a lease that has long shown no progress needs it, so most work is never measured."""
-    if workspace.runtime_facts.meter is None or workspace.state is not State.AWAKE:
-        return None
-    leases = (
-        each for one in workspace.sessions.values() for each in awaiting_progress(one, now, policy).values()
-    )
-    quiet_since = earliest(*(lease.progress_at for lease in leases))
-    if quiet_since is None:
-        return None
-    return max(
-        quiet_since + policy.ceiling // 4, workspace.runtime_facts.meter.asked_at + measure_every(policy)
-    )
-
-
-def _tend_at(workspace: Workspace, now: Instant, policy: Policy) -> Instant | None:
-    """When anything but a scheduled sleep is next due."""
-    if workspace.ended_at is not None:
-        return None
-    keepalive_at = (
-        workspace.runtime_facts.keepalive_at if workspace.state.running and not workspace.missing else None
-    )
-    if workspace.custody.claim:
-        return earliest(
-            workspace.custody.claim.expires_at, keepalive_at, *workspace.reminders.alarms.values()
-        )
-    if workspace.state is State.STOPPING:
-        return workspace.state_since
-    if workspace.custody.queued and workspace.custody.queued.kind is Kind.SLEEP:
-        return workspace.custody.queued.since
-    wake_at = (workspace.wake_backoff.until or workspace.state_since) if needs_wake(workspace) else None
-    # A queued wake is about to inspect it anyway.
-    inspect_at = None if workspace.custody.queued else workspace.runtime_facts.inspect_at
-    wake_at = earliest(wake_at, alarm_at(workspace, policy), deepen_at(workspace, policy))
-    if workspace.missing or (needs_wake(workspace) and not workspace.state.running):
-        return earliest(wake_at, inspect_at)
-    waits_at = workspace.reminders.waits_at and latest(
-        workspace.reminders.waits_at, workspace.wake_backoff.until
-    )
-    bounds = forced_at(workspace, policy), measure_at(workspace, now, policy)
-    return earliest(wake_at, inspect_at, waits_at, keepalive_at, *bounds)
 
 
 def _attention(

@@ -1,6 +1,6 @@
 """When a workspace will sleep if nothing more is heard. The verdict alone does not say.
 
-Nothing acts on this. It foretells, for people, what `due`, `alarms` and the gates will do.
+Nothing acts on this. It foretells, for people, what `due`, `chores` and the gates will do.
 """
 
 from dataclasses import dataclass
@@ -9,7 +9,8 @@ from enum import StrEnum
 from idleness.decisions.verdict import Verdict
 from idleness.durations import Instant
 from idleness.policy import Policy
-from idleness.records.due import deepen_at, put_off
+from idleness.records.chores import deepen_at
+from idleness.records.due import put_off
 from idleness.records.states import State
 from idleness.records.workspace import Workspace
 from idleness.values import Value
@@ -38,7 +39,7 @@ class Outlook(Value):
 
 def foresee(workspace: Workspace, verdict: Verdict, now: Instant, policy: Policy, *, paused: bool) -> Outlook:
     if not workspace.state.running or workspace.missing:
-        stops_at = deepen_at(workspace, policy)
+        stops_at = deepen_at(workspace, now, policy)
         return Outlook(stops_at=workspace.life_ends_at(policy) if stops_at and paused else stops_at)
     due = _due(workspace, verdict, now)
     seen, gave_up = workspace.runtime_facts.seen, workspace.sleep_backoff.exhausted(policy)

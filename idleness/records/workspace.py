@@ -8,7 +8,7 @@ from pydantic import ConfigDict
 from idleness.decisions.classifier import Evidence, classify_session_idleness, combine, lease_blockers
 from idleness.decisions.depth import DepthChoice, DepthReason, Loss, Stakes, choose_depth, may_freeze
 from idleness.decisions.verdict import Blocker, Reason, Verdict
-from idleness.durations import Duration, Instant, earliest
+from idleness.durations import Duration, Instant
 from idleness.errors import Cause
 from idleness.evidence.ledger import worked
 from idleness.evidence.processes import Detached
@@ -137,9 +137,10 @@ class Workspace(Value):
         return self.state is State.AWAKE and not self.wake_owed and not self.missing
 
     @property
-    def attached_until(self) -> Instant | None:
-        """When the first of its attachments will expire, unless it is renewed."""
-        return earliest(*(each.expires_at for each in self.attachments.values()))
+    def needs_wake(self) -> bool:
+        """A wake that is owed during a sleep waits until that has ended, one way or the other."""
+        state = self.state
+        return state is State.WAKING or (self.wake_owed and state in (State.ASLEEP, State.AWAKE))
 
     def can(self, ability: Ability) -> bool:
         return ability in self.runtime_facts.abilities

@@ -11,7 +11,7 @@ from idleness.controller import claims
 from idleness.controller.inventory import discovery, drift
 from idleness.controller.schedule import chores
 from idleness.evidence.leases import Bound
-from idleness.records import due
+from idleness.records.chores import _DUE, Chore
 from idleness.records.runs import Action
 from tests.simulation.run import simulate
 from tests.simulation.world import Fault, Promise
@@ -95,7 +95,7 @@ async def _reread_blindly(gates, reread):
 
 
 def test_an_alarm_that_feeds_no_due_time_never_rings(monkeypatch, caught):
-    monkeypatch.setattr(due, "alarm_at", lambda *_: None)
+    monkeypatch.setitem(_DUE, Chore.RING, lambda *_: None)
     assert caught(Promise.ALARM_RINGS)
 
 

@@ -12,7 +12,7 @@ from idleness.errors import Cause
 from idleness.evidence.processes import Detached
 from idleness.evidence.session import Activity
 from idleness.policy import Overrides, Policy
-from idleness.records.due import forced_at, needs_wake
+from idleness.records.chores import forced_at
 from idleness.records.outlook import Hindrance, Outlook, foresee
 from idleness.records.runtime_facts import Seen
 from idleness.records.schedule import Attention
@@ -188,7 +188,7 @@ class WorkspaceView(Value):
         running, proxy = workspace.state.running, workspace.proxy
         hazard = None if policy.allow_degraded else seen.hazard
         outlook = Outlook() if ended else foresee(workspace, verdict, now, policy, paused=paused)
-        owed = needs_wake(workspace) or workspace.reminders.waits_at is not None
+        owed = workspace.needs_wake or workspace.reminders.waits_at is not None
         return cls(
             id=workspace.id,
             name=workspace.registration.name,
@@ -235,7 +235,7 @@ class WorkspaceView(Value):
             folder=proxy.folder if proxy else None,
             memory_awake=None if proxy is None or running or ended else proxy.memory_awake,
             bad_labels=seen.bad_labels,
-            forced_at=None if ended else forced_at(workspace, policy),
+            forced_at=None if ended else forced_at(workspace, now, policy),
             hindrances=outlook.hindrances,
             sleeps_at=outlook.sleeps_at,
             sleep_failures=workspace.sleep_backoff.failures,

@@ -20,6 +20,7 @@ from idleness.controller.repository import Repository, Transaction, log
 from idleness.durations import SECOND, Instant
 from idleness.errors import Cause, RuntimeFailure, StillAsleep
 from idleness.ports import Abilities, Call, Presence, Sighting
+from idleness.records.chores import Chore
 from idleness.records.runs import Action, Kind, Status, Trigger
 from idleness.records.runtime_facts import Seen
 from idleness.records.states import DemandStep, Stage, State, Step
@@ -174,11 +175,10 @@ async def settle_doubt(repo: Repository, id: str) -> None:
 
     async def put_off(tx: Transaction) -> Workspace | None:
         workspace = await tx.need(Workspace, id)
-        facts = workspace.runtime_facts
-        if workspace.custody.run_id or facts.inspect_at is None or tx.now < facts.inspect_at:
+        if not tx.is_due(workspace, Chore.INSPECT):
             return None
-        again_at = tx.now + repo.policy_of(workspace).recheck
-        return tx.put(replace(workspace, runtime_facts=replace(facts, inspect_at=again_at)))
+        facts = replace(workspace.runtime_facts, inspect_at=tx.now + repo.policy_of(workspace).recheck)
+        return tx.put(replace(workspace, runtime_facts=facts))
 
     if workspace := await repo.change(id, put_off):
         await reconcile(repo, id, workspace.runtime)

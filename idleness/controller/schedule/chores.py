@@ -1,11 +1,7 @@
-"""All that a workspace can be owed, other than a scheduled sleep: when each chore is due, and what it is.
-
-These times are those of `records.due`. Each chore reads the record again, and its write sets the next.
-"""
+"""Doing the chores of `idleness.records.chores`. Each reads the record again, and its write sets the next."""
 
 from collections.abc import Awaitable, Callable, Iterator
 from contextlib import contextmanager, suppress
-from enum import StrEnum, auto
 from functools import partial
 from typing import Protocol
 
@@ -17,29 +13,11 @@ from idleness.controller.repository import Repository, Transaction, log, trace_o
 from idleness.controller.sleep.sleeping import admit_takeover, sleep
 from idleness.controller.sleep.waking import deliver, wake
 from idleness.controller.tasks import Tasks
-from idleness.durations import Instant
 from idleness.errors import NotFound, StoreError
-from idleness.records.due import forced_at, measure_at, needs_wake
+from idleness.records.chores import CALLS, RUNS, Chore, due_chores
 from idleness.records.runs import Kind, Run, SleepRefused, Trigger
-from idleness.records.states import State
 from idleness.records.workspace import Workspace
 from idleness.values import replace
-
-
-class Chore(StrEnum):
-    REQUESTED_SLEEP = auto()
-    TAKEOVER = auto()
-    WAKE = auto()
-    FORCED_SLEEP = auto()
-    REVIEW = auto()
-    """Of the waits of one that is asleep. That may call for a wake, so it must not wait behind `NOTIFY`."""
-    NOTIFY = auto()
-
-    # These need no claim.
-    END_ABANDONED = auto()
-    KEEPALIVE = auto()
-    INSPECT = auto()
-    MEASURE = auto()
 
 
 class Sleeper(Protocol):
@@ -63,7 +41,7 @@ class ChoreRunner:
         }
 
     async def due(self, id: str) -> list[Chore]:
-        """What it is owed now. The id is all that we trust.
+        """Do the chores that change the record alone, and list the others. The id is all that we trust.
 
         A write would put it back in its lane, so there is none while all that it needs is its turn.
         """
@@ -71,7 +49,7 @@ class ChoreRunner:
         async def decide(tx: Transaction) -> list[Chore]:
             stored = await settled(tx, id)
             workspace = self._repo.equipped(await rung(tx, stored))
-            chores = [*filter(None, [self._next_run(workspace)]), *self._calls(workspace)]
+            chores = self._to_do(workspace)
             if Chore.KEEPALIVE in chores:
                 again_at = tx.now + tx.repo.policy_of(workspace).keepalive
                 workspace = replace(
@@ -88,7 +66,7 @@ class ChoreRunner:
         workspace = await self._repo.need(Workspace, id)
         if workspace.runtime not in self._repo.runtimes:
             return
-        if chore in (Chore.KEEPALIVE, self._next_run(workspace), *self._calls(workspace)):
+        if chore is Chore.KEEPALIVE or chore in self._to_do(workspace):  # `due` has moved that one's time on.
             await self._chores[chore](workspace)
 
     async def tend(self, id: str, *, calls: bool = True) -> None:
@@ -96,7 +74,8 @@ class ChoreRunner:
         due, done = await self.due(id) if calls else [], set()
         while True:
             workspace = await self._repo.change(id, lambda tx: settled(tx, id))
-            if (chore := self._next_run(workspace)) is None or chore in done:
+            chore = next((each for each in self._to_do(workspace) if each in RUNS), None)
+            if chore is None or chore in done:
                 break
             done.add(chore)
             await self._chores[chore](workspace)
@@ -104,35 +83,10 @@ class ChoreRunner:
             if chore not in done:
                 await self.do(chore, id)
 
-    def _next_run(self, workspace: Workspace) -> Chore | None:
-        """Only one run at a time can have the claim, so this is the most urgent."""
-        if workspace.custody.claim:
-            return None
-        if workspace.state is State.STOPPING:
-            return Chore.TAKEOVER
-        if workspace.custody.queued_for(Kind.SLEEP):
-            return Chore.REQUESTED_SLEEP
-        if needs_wake(workspace) and self._has_come(workspace.wake_backoff.until or 0):
-            return Chore.WAKE
-        if self._has_come(forced_at(workspace, self._repo.policy_of(workspace))):
-            return Chore.FORCED_SLEEP
-        if self._has_come(workspace.reminders.waits_at) and not workspace.missing:
-            return Chore.NOTIFY if workspace.state.running else Chore.REVIEW
-        return None
-
-    def _calls(self, workspace: Workspace) -> Iterator[Chore]:
-        now, policy = self._repo.clock.now(), self._repo.policy_of(workspace)
-        if self._has_come(workspace.attached_until):
-            yield Chore.END_ABANDONED
-        if self._has_come(workspace.runtime_facts.keepalive_at) and workspace.state.running:
-            yield Chore.KEEPALIVE
-        if self._has_come(workspace.runtime_facts.inspect_at) and not workspace.custody.run_id:
-            yield Chore.INSPECT
-        if self._has_come(measure_at(workspace, now, policy)):
-            yield Chore.MEASURE
-
-    def _has_come(self, at: Instant | None) -> bool:
-        return at is not None and at <= self._repo.clock.now()
+    def _to_do(self, workspace: Workspace) -> list[Chore]:
+        """Of the runs, just the most urgent, since only one at a time can have the claim."""
+        due = due_chores(workspace, self._repo.clock.now(), self._repo.policy_of(workspace))
+        return [each for each in RUNS if each in due][:1] + [each for each in CALLS if each in due]
 
     async def _requested_sleep(self, workspace: Workspace) -> None:
         async def refuse(reason: str, tx: Transaction) -> None:

@@ -7,7 +7,7 @@ from idleness.controller.repository import Repository, Transaction
 from idleness.durations import Instant
 from idleness.evidence.effort import Effort, Meter
 from idleness.evidence.reports import fold_effort
-from idleness.records.due import measure_at
+from idleness.records.chores import Chore
 from idleness.records.workspace import Workspace
 from idleness.values import replace
 
@@ -17,9 +17,8 @@ async def measure(repo: Repository, id: str) -> None:
 
     async def put_off(tx: Transaction) -> Workspace | None:
         workspace = await tx.need(Workspace, id)
-        due = measure_at(workspace, tx.now, repo.policy_of(workspace))
         meter = workspace.runtime_facts.meter
-        if meter is None or due is None or tx.now < due:
+        if meter is None or not tx.is_due(workspace, Chore.MEASURE):
             return None
         return tx.put(_with_meter(workspace, replace(meter, asked_at=tx.now)))
 

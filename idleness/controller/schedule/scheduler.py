@@ -17,7 +17,7 @@ from idleness.controller.limits import Limits, Queue, Throttle
 from idleness.controller.pauses import is_paused
 from idleness.controller.reader import Reader
 from idleness.controller.repository import Repository, log, trace_of
-from idleness.controller.schedule.chores import Chore, ChoreRunner
+from idleness.controller.schedule.chores import ChoreRunner
 from idleness.controller.schedule.sweep import QUEUE, Sweep
 from idleness.controller.sleep.sleeping import admit_sleep, sleep
 from idleness.controller.sleep.waking import wake
@@ -25,7 +25,8 @@ from idleness.controller.tasks import Tasks
 from idleness.durations import MINUTE, Instant, earliest
 from idleness.errors import NotFound, StoreError, UnreadableRecord
 from idleness.evidence.ledger import SKEW
-from idleness.records.due import needs_wake, scheduled
+from idleness.records.chores import Chore
+from idleness.records.due import scheduled
 from idleness.records.queries import Due, Lane, Query
 from idleness.records.runs import Phase, Refusal, Run, SleepRefused, Trigger
 from idleness.records.workspace import Workspace
@@ -220,6 +221,6 @@ class Scheduler:
         claimed = await admit_sleep(self._repo, id, trigger)
         runtime = self._repo.runtimes[claimed.workspace.runtime]
         run = await sleep(claimed, self._reader, runtime)
-        if needs_wake(claimed.workspace):
+        if claimed.workspace.needs_wake:
             await wake(self._repo, id, runtime)
         return run

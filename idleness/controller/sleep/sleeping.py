@@ -10,8 +10,8 @@ from idleness.durations import MINUTE, SECOND
 from idleness.errors import Busy, ClaimLost, Degraded, Fenced, RuntimeFailure
 from idleness.ports import Abilities, Call, Runtime, Saved
 from idleness.records.backoff import Backoff, asked_delay, backoff
+from idleness.records.chores import Chore
 from idleness.records.custody import Queued
-from idleness.records.due import forced_at
 from idleness.records.queries import Query
 from idleness.records.runs import Kind, Refusal, Run, SleepRefused, Trigger
 from idleness.records.states import State, Step
@@ -70,8 +70,7 @@ async def admit_sleep(repo: Repository, id: str, trigger: Trigger) -> ClaimedRun
 
 async def _outlived(tx: Transaction, workspace: Workspace) -> Workspace:
     """The sleep for `max_awake` gets attempts of its own, and takes the place of any that was requested."""
-    due = forced_at(workspace, tx.repo.policy_of(workspace))
-    if due is None or tx.now < due:
+    if not tx.is_due(workspace, Chore.FORCED_SLEEP):
         raise SleepRefused(Refusal.NOT_DUE)
     if not workspace.life.outlived:
         workspace = replace(workspace, life=replace(workspace.life, outlived=True), sleep_backoff=Backoff())
@@ -83,7 +82,7 @@ async def admit_takeover(repo: Repository, id: str) -> ClaimedRun | None:
 
     async def decide(tx: Transaction) -> ClaimedRun | None:
         workspace = await settled(tx, id)
-        if workspace.custody.claim or workspace.state is not State.STOPPING:
+        if not tx.is_due(workspace, Chore.TAKEOVER):
             return None
         last = Query(Run, {"workspace_id": id, "archived": 0}, "at", descending=True, limit=8)
         sleeps = [run.id for run in await repo.listing(last) if run.kind is Kind.SLEEP]

@@ -9,8 +9,8 @@ from idleness.controller.repository import Repository, Transaction
 from idleness.errors import Cause, ClaimLost, Refused, StillAsleep
 from idleness.ports import Abilities, Call, Runtime
 from idleness.records.backoff import Backoff
+from idleness.records.chores import Chore
 from idleness.records.custody import Queued
-from idleness.records.due import needs_wake
 from idleness.records.runs import Action, Category, Kind, Run, Status, Trigger
 from idleness.records.runtime_facts import Ability
 from idleness.records.states import DemandStep, State, Step
@@ -38,7 +38,7 @@ async def owe_wake(tx: Transaction, workspace: Workspace, trigger: Trigger) -> W
     if workspace.can(Ability.INSPECT):
         workspace = workspace.demanding(DemandStep.OWE_WAKE)
     workspace = replace(workspace, wake_backoff=workspace.wake_backoff.ending_at(None))
-    if needs_wake(workspace) and not workspace.custody.run_id:
+    if workspace.needs_wake and not workspace.custody.run_id:
         run = tx.put(tx.new_run(Kind.WAKE, trigger, workspace))
         workspace = replace(
             workspace, custody=workspace.custody.with_queued(Queued(run.id, Kind.WAKE, tx.now))
@@ -54,7 +54,7 @@ async def wake(repo: Repository, id: str, runtime: Runtime) -> Run | None:
 
     async def decide(tx: Transaction) -> ClaimedRun | None:
         workspace = await settled(tx, id)
-        if workspace.custody.claim or not needs_wake(workspace) or workspace.wake_backoff.lasts(tx.now):
+        if not tx.is_due(workspace, Chore.WAKE):
             return None
         if workspace.state is not State.AWAKE:
             workspace = tx.step(workspace, Step.WAKE)
