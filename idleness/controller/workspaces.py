@@ -20,10 +20,10 @@ from idleness.records.holds import VISIT, held, released, visit_lasts
 from idleness.records.latest_sleep import LatestSleep
 from idleness.records.local_proxy import LocalProxy
 from idleness.records.queries import Listing, Query
-from idleness.records.registration import Registration
+from idleness.records.registration import WorkspaceRegistration
 from idleness.records.runtime_facts import Ability, RuntimeFacts
 from idleness.records.selection import Selection
-from idleness.records.states import Stage, State, Step
+from idleness.records.states import State, Step, WorkspaceStage
 from idleness.records.tasks import Task
 from idleness.records.workspace import Workspace
 from idleness.signals import Resumed, Signal
@@ -101,7 +101,7 @@ class Workspaces:
         async def decide(tx: Transaction) -> Workspace:
             now, known = tx.now, await tx.get(Workspace, id)
             if known is None:
-                stage = Stage.AWAKE if state is State.AWAKE else Stage.STOPPED
+                stage = WorkspaceStage.AWAKE if state is State.AWAKE else WorkspaceStage.STOPPED
                 known = Workspace(id, owner, runtime, now, now, stage, sleep=LatestSleep(snapshot=snapshot))
                 known = known.disturbed(now)
             elif known.owner != owner:
@@ -114,7 +114,7 @@ class Workspaces:
                 known = tx.step(known, Step.STARTED_OUTSIDE)
             before, seen = known.registration, known.runtime_facts.seen if runtime == known.runtime else None
             from_labels = seen.policy if seen else {}
-            registration = Registration(
+            registration = WorkspaceRegistration(
                 name=before.name if name is None else name,
                 labels=before.labels if labels is None else dict(labels),
                 policy=before.policy if policy is None else {**policy.overrides(), **from_labels},

@@ -12,7 +12,7 @@ from idleness.evidence.effort import measure_every
 from idleness.evidence.reports import awaiting_progress
 from idleness.policy import Policy
 from idleness.records.runs import Kind
-from idleness.records.states import Stage, State
+from idleness.records.states import State, WorkspaceStage
 from idleness.records.workspace import Workspace
 
 THAW_AHEAD = 10 * SECOND
@@ -48,9 +48,9 @@ CALLS = Chore.END_ABANDONED, Chore.KEEPALIVE, Chore.INSPECT, Chore.MEASURE
 
 def chore_times(workspace: Workspace, now: Instant, policy: Policy) -> dict[Chore, Instant]:
     """When each chore that it is owed is due."""
-    owed = (
-        _ONCE_ENDED if workspace.ended_at is not None else _UNDER_CLAIM if workspace.custody.claim else _DUE
-    )
+    owed = _UNDER_CLAIM if workspace.custody.claim else _DUE
+    if workspace.ended_at is not None:
+        owed = _ONCE_ENDED
     return {chore: at for chore in owed if (at := _DUE[chore](workspace, now, policy)) is not None}
 
 
@@ -66,7 +66,7 @@ def _claim_ends_at(workspace: Workspace, now: Instant, policy: Policy) -> Instan
 def _alarm_at(workspace: Workspace, now: Instant, policy: Policy) -> Instant | None:
     """The first of its alarms and, while it is frozen, of its agents' timers."""
     times = [*workspace.reminders.alarms.values()]
-    if workspace.stage is Stage.FROZEN and not workspace.wake_owed:
+    if workspace.stage is WorkspaceStage.FROZEN and not workspace.wake_owed:
         ahead = min(THAW_AHEAD, policy.idle_after)
         times += [at - ahead for at in workspace.timers(workspace.state_since, policy)]
     return min(times) if times else None
@@ -75,7 +75,7 @@ def _alarm_at(workspace: Workspace, now: Instant, policy: Policy) -> Instant | N
 def deepen_at(workspace: Workspace, now: Instant, policy: Policy) -> Instant | None:
     """When a frozen workspace is to be stopped."""
     choice = workspace.sleep.choice
-    if choice is None or workspace.stage is not Stage.FROZEN:
+    if choice is None or workspace.stage is not WorkspaceStage.FROZEN:
         return None
     if workspace.wake_owed or workspace.missing or policy.observe:
         return None

@@ -8,7 +8,7 @@ from idleness.values import Value
 
 
 @dataclass(frozen=True)
-class Registration(Value):
+class WorkspaceRegistration(Value):
     name: str | None = None
     labels: Mapping[str, str] = field(default_factory=dict)
     policy: Overrides = field(default_factory=dict)

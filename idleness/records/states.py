@@ -1,7 +1,7 @@
 """Every state of a workspace, and every way between them.
 
-Two machines run side by side. The `Stage` is where the workspace is, and the `Demand` is what is still asked
-of it. People see the stage as a `State`, which does not tell a stop from a freeze.
+Two machines run side by side. The `WorkspaceStage` is where the workspace is, and the `Demand` is what is
+still asked of it. People see the stage as a `State`, which does not tell a stop from a freeze.
 
 `PREPARING` has changed nothing, so it can always go back. From `STOPPING` or `FREEZING` on, a stop may have
 reached the runtime, or may still reach it late. The only way back is then a wake, whose newer fencing
@@ -30,7 +30,7 @@ class State(StrEnum):
         return self in (State.AWAKE, State.PREPARING)
 
 
-class Stage(StrEnum):
+class WorkspaceStage(StrEnum):
     AWAKE = auto()
     PREPARING = auto()
     STOPPING = auto()
@@ -47,18 +47,18 @@ class Stage(StrEnum):
     @cached_property
     def frozen(self) -> bool:
         """It is frozen, or on its way there or back."""
-        return self in (Stage.FREEZING, Stage.FROZEN, Stage.THAWING)
+        return self in (WorkspaceStage.FREEZING, WorkspaceStage.FROZEN, WorkspaceStage.THAWING)
 
 
 _SHOWN_AS = {
-    Stage.AWAKE: State.AWAKE,
-    Stage.PREPARING: State.PREPARING,
-    Stage.STOPPING: State.STOPPING,
-    Stage.FREEZING: State.STOPPING,
-    Stage.STOPPED: State.ASLEEP,
-    Stage.FROZEN: State.ASLEEP,
-    Stage.STARTING: State.WAKING,
-    Stage.THAWING: State.WAKING,
+    WorkspaceStage.AWAKE: State.AWAKE,
+    WorkspaceStage.PREPARING: State.PREPARING,
+    WorkspaceStage.STOPPING: State.STOPPING,
+    WorkspaceStage.FREEZING: State.STOPPING,
+    WorkspaceStage.STOPPED: State.ASLEEP,
+    WorkspaceStage.FROZEN: State.ASLEEP,
+    WorkspaceStage.STARTING: State.WAKING,
+    WorkspaceStage.THAWING: State.WAKING,
 }
 
 
@@ -80,52 +80,52 @@ class Step(Enum):
     STARTED_OUTSIDE = auto()
 
 
-_OUTSIDE = {Step.STOPPED_OUTSIDE: Stage.STOPPED, Step.STARTED_OUTSIDE: Stage.AWAKE}
+_OUTSIDE = {Step.STOPPED_OUTSIDE: WorkspaceStage.STOPPED, Step.STARTED_OUTSIDE: WorkspaceStage.AWAKE}
 
 TRANSITIONS = {
-    Stage.AWAKE: {
-        Step.PREPARE: Stage.PREPARING,
-        Step.WAKE: Stage.STARTING,
-        Step.FROZEN_OUTSIDE: Stage.FROZEN,
+    WorkspaceStage.AWAKE: {
+        Step.PREPARE: WorkspaceStage.PREPARING,
+        Step.WAKE: WorkspaceStage.STARTING,
+        Step.FROZEN_OUTSIDE: WorkspaceStage.FROZEN,
         **_OUTSIDE,
     },
-    Stage.PREPARING: {
-        Step.ABORT: Stage.AWAKE,
-        Step.COMMIT: Stage.STOPPING,
-        Step.COMMIT_FREEZE: Stage.FREEZING,
+    WorkspaceStage.PREPARING: {
+        Step.ABORT: WorkspaceStage.AWAKE,
+        Step.COMMIT: WorkspaceStage.STOPPING,
+        Step.COMMIT_FREEZE: WorkspaceStage.FREEZING,
     },
-    Stage.STOPPING: {
-        Step.NOT_STOPPED: Stage.AWAKE,
-        Step.STOPPED: Stage.STOPPED,
-        Step.WAKE: Stage.STARTING,
+    WorkspaceStage.STOPPING: {
+        Step.NOT_STOPPED: WorkspaceStage.AWAKE,
+        Step.STOPPED: WorkspaceStage.STOPPED,
+        Step.WAKE: WorkspaceStage.STARTING,
         **_OUTSIDE,
     },
-    Stage.FREEZING: {
-        Step.NOT_STOPPED: Stage.AWAKE,
-        Step.FROZEN: Stage.FROZEN,
-        Step.WAKE: Stage.THAWING,
+    WorkspaceStage.FREEZING: {
+        Step.NOT_STOPPED: WorkspaceStage.AWAKE,
+        Step.FROZEN: WorkspaceStage.FROZEN,
+        Step.WAKE: WorkspaceStage.THAWING,
         **_OUTSIDE,
     },
-    Stage.STOPPED: {Step.WAKE: Stage.STARTING, **_OUTSIDE},
-    Stage.FROZEN: {Step.WAKE: Stage.THAWING, **_OUTSIDE},
-    Stage.STARTING: {
-        Step.WAKE: Stage.STARTING,
-        Step.WOKEN: Stage.AWAKE,
-        Step.STILL_ASLEEP: Stage.STOPPED,
-        Step.NOT_FOUND: Stage.STOPPED,
+    WorkspaceStage.STOPPED: {Step.WAKE: WorkspaceStage.STARTING, **_OUTSIDE},
+    WorkspaceStage.FROZEN: {Step.WAKE: WorkspaceStage.THAWING, **_OUTSIDE},
+    WorkspaceStage.STARTING: {
+        Step.WAKE: WorkspaceStage.STARTING,
+        Step.WOKEN: WorkspaceStage.AWAKE,
+        Step.STILL_ASLEEP: WorkspaceStage.STOPPED,
+        Step.NOT_FOUND: WorkspaceStage.STOPPED,
         **_OUTSIDE,
     },
-    Stage.THAWING: {
-        Step.WAKE: Stage.THAWING,
-        Step.WOKEN: Stage.AWAKE,
-        Step.STILL_ASLEEP: Stage.STOPPED,
-        Step.NOT_FOUND: Stage.FROZEN,
+    WorkspaceStage.THAWING: {
+        Step.WAKE: WorkspaceStage.THAWING,
+        Step.WOKEN: WorkspaceStage.AWAKE,
+        Step.STILL_ASLEEP: WorkspaceStage.STOPPED,
+        Step.NOT_FOUND: WorkspaceStage.FROZEN,
         **_OUTSIDE,
     },
 }
 
 
-def after(stage: Stage, step: Step) -> Stage:
+def after(stage: WorkspaceStage, step: Step) -> WorkspaceStage:
     if step not in TRANSITIONS[stage]:
         raise Refused(f"a workspace that is {stage.state} cannot take the step {step.name.lower()}")
     return TRANSITIONS[stage][step]

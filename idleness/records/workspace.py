@@ -20,13 +20,13 @@ from idleness.records.custody import Custody
 from idleness.records.latest_sleep import LatestSleep
 from idleness.records.life import Life
 from idleness.records.local_proxy import LocalProxy
-from idleness.records.registration import Registration
+from idleness.records.registration import WorkspaceRegistration
 from idleness.records.reminders import Deferral, Reminders
 from idleness.records.runs import Trigger
 from idleness.records.runtime_facts import Ability, RuntimeFacts
 from idleness.records.schedule import Attention, Schedule
 from idleness.records.sleep_totals import SleepTotals
-from idleness.records.states import DEMANDS, Demand, DemandStep, Stage, State
+from idleness.records.states import DEMANDS, Demand, DemandStep, State, WorkspaceStage
 from idleness.values import CAMEL_CASE, Value, replace
 
 
@@ -53,7 +53,7 @@ class Workspace(Value):
 
     # Only the tables of `idleness.records.states` move these.
     state_since: Instant
-    stage: Stage = Stage.AWAKE
+    stage: WorkspaceStage = WorkspaceStage.AWAKE
     demand: Demand = Demand.NONE
 
     # The evidence.
@@ -71,7 +71,7 @@ class Workspace(Value):
     """The processes under a proxy that a sleep leaves running."""
     attachments: Mapping[str, Attachment] = field(default_factory=dict)
 
-    registration: Registration = field(default_factory=Registration)
+    registration: WorkspaceRegistration = field(default_factory=WorkspaceRegistration)
     custody: Custody = field(default_factory=Custody)
     runtime_facts: RuntimeFacts = field(default_factory=RuntimeFacts)
     life: Life = field(default_factory=Life)

@@ -7,13 +7,13 @@ from idleness import Policy, Report, Runtime, Session, Workspace
 from idleness.durations import HOUR
 from idleness.evidence.reports import fold_report
 from idleness.records.due import scheduled
-from idleness.records.registration import Registration
+from idleness.records.registration import WorkspaceRegistration
 from idleness_adapters.stores import open_store
 
 POLICY = Policy(idle_after="2h")
 TOKEN = "idw_" + "0" * 40
 TOKEN_HASH = f"salt:{hashlib.sha256(TOKEN.encode()).hexdigest()}"
-_REGISTRATION = Registration(token_hash=TOKEN_HASH)
+_REGISTRATION = WorkspaceRegistration(token_hash=TOKEN_HASH)
 
 
 def name(number):

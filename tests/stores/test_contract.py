@@ -19,11 +19,11 @@ from idleness import (
     Workspace,
 )
 from idleness.records.queries import Lane, Query, Snapshot, Switch, Tally
-from idleness.records.registration import Registration
+from idleness.records.registration import WorkspaceRegistration
 from idleness.records.runs import Kind, Trigger
 from idleness.records.schedule import Attention, Schedule
 from idleness.records.sleep_totals import SleepTotals
-from idleness.records.states import Stage
+from idleness.records.states import WorkspaceStage
 from idleness.records.waits import Condition
 from idleness.signals import Opened, Released, TurnStarted
 from idleness.testing import MemoryStore
@@ -32,7 +32,7 @@ from tests.core.world import T, World
 
 SLEEPS = Lane("service", "default", "sleep_at")
 ONE_OF_EACH = [
-    Workspace("w", "service", "default", 1, 2, registration=Registration(labels={"zone": "é\0'?"})),
+    Workspace("w", "service", "default", 1, 2, registration=WorkspaceRegistration(labels={"zone": "é\0'?"})),
     Run("r", Kind.SLEEP, Trigger.DUE, "w", "policy", 3),
     Task("t", TaskStatus.QUEUED, "parent", wait_ids=("x",)),
     Wait("x", "w", "s", "key", ("t",), Condition.ANY, 4, 2**53),
@@ -56,7 +56,7 @@ async def store(unopened):
 
 def workspace(id, name=None, labels=(), reason=None, attention=None, sleep_at=None, tend_at=None, **fields):
     schedule = Schedule(reason=reason, attention=attention, sleep_at=sleep_at, tend_at=tend_at)
-    plain = Workspace(id, "service", "default", 0, 0, registration=Registration(name, dict(labels)))
+    plain = Workspace(id, "service", "default", 0, 0, registration=WorkspaceRegistration(name, dict(labels)))
     return replace(plain, schedule=schedule, **fields)
 
 
@@ -138,7 +138,7 @@ async def test_an_id_that_no_record_could_have_is_simply_not_found(store, id):
 async def test_a_query_filters_orders_bounds_and_pages(store):
     ends = {"a": 30, "b": 10, "c": 20, "d": 20, "live": None}
     await store.commit([workspace(id, ended_at=at) for id, at in ends.items()])
-    await store.commit([workspace("asleep", stage=Stage.FROZEN)])
+    await store.commit([workspace("asleep", stage=WorkspaceStage.FROZEN)])
     assert await ids(store, Workspace, {"state": "asleep"}) == ["asleep"]
     assert await ids(store, Workspace, after=("b", "b"), limit=2) == ["c", "d"]
     assert await ids(store, Workspace, order="ended_at") == ["b", "c", "d", "a"]
@@ -181,7 +181,7 @@ async def test_sweeps_at_the_same_time_take_different_workspaces(store):
 
 
 async def test_the_tally_counts_and_sums_each_group(store):
-    asleep = {"stage": Stage.STOPPED, "totals": SleepTotals(slept_for=5), "state_since": 2**53}
+    asleep = {"stage": WorkspaceStage.STOPPED, "totals": SleepTotals(slept_for=5), "state_since": 2**53}
     await store.commit([workspace("a", **asleep), workspace("b", **asleep)])
     await store.commit([workspace("c", reason=Reason.IDLE, ended_at=1)])
     assert sorted(await store.tally(), key=lambda row: row.state) == [
@@ -214,12 +214,17 @@ async def test_a_workspace_lives_its_whole_life_on_it(store):
 FLEET = [
     workspace("api-1", name="Zebra migration", labels={"ticket": "PAY-4711"}, reason=Reason.TURN_ACTIVE),
     workspace("api-2", labels={"ticket": "pay-4711", "team": "Straße"}, reason=Reason.IDLE_INTERVAL_PENDING),
-    workspace("ÉTÉ", name="100% done", labels={"a": "b=c", "nul": "\0"}, stage=Stage.STOPPED, ended_at=1),
     workspace(
-        "web_1", labels={"ticket": "PAY-47110"}, stage=Stage.STARTING, attention=Attention.WAKE_FAILING
+        "ÉTÉ", name="100% done", labels={"a": "b=c", "nul": "\0"}, stage=WorkspaceStage.STOPPED, ended_at=1
+    ),
+    workspace(
+        "web_1",
+        labels={"ticket": "PAY-47110"},
+        stage=WorkspaceStage.STARTING,
+        attention=Attention.WAKE_FAILING,
     ),
     workspace("web_2", reason=Reason.TURN_UNKNOWN, attention=Attention.BLOCKED),
-    workspace("web_3", reason=Reason.IDLE, stage=Stage.PREPARING),
+    workspace("web_3", reason=Reason.IDLE, stage=WorkspaceStage.PREPARING),
 ]
 SELECTIONS = [
     (Selection(text="zebra MIGRATION"), "api-1"),

@@ -10,10 +10,10 @@ import pytest
 from idleness import Conflict, Invalid, Reason, Selection, SleepController, StoreError, Task, Workspace
 from idleness.errors import UnreadableRecord
 from idleness.records.queries import Lane, Query, Switch
-from idleness.records.registration import Registration
+from idleness.records.registration import WorkspaceRegistration
 from idleness.records.schedule import Schedule
 from idleness.records.sleep_totals import SleepTotals
-from idleness.records.states import Stage
+from idleness.records.states import WorkspaceStage
 from idleness.testing import MemoryStore
 from idleness_adapters.stores import migrations, open_store
 from idleness_adapters.stores.schema import MIGRATIONS, Migration
@@ -55,7 +55,7 @@ def naming(body):
 async def test_a_migration_rewrites_each_readable_workspace_once(db, store, monkeypatch, caplog):
     damaged = {"b": "{", "d": "[]", "e": '{"registration": {"name": "old"}}'}
     await store.commit(
-        [Workspace(id, "service", "box", 0, 0, registration=Registration("old")) for id in "abcdefg"]
+        [Workspace(id, "service", "box", 0, 0, registration=WorkspaceRegistration("old")) for id in "abcdefg"]
     )
     for id, body in damaged.items():
         await run_sql(store, f"UPDATE workspace_records SET body = '{body}' WHERE id = '{id}'")
@@ -65,14 +65,14 @@ async def test_a_migration_rewrites_each_readable_workspace_once(db, store, monk
     async with open_store(db) as upgraded:
         found = await upgraded.find(Query(Workspace, hints=Selection(text="renamed").hints()))
         bodies = dict(await run_sql(upgraded, "SELECT id, body FROM workspace_records"))
-    assert found == [replace(each, registration=Registration("old renamed")) for each in before]
+    assert found == [replace(each, registration=WorkspaceRegistration("old renamed")) for each in before]
     assert {id: bodies[id] for id in damaged} == damaged
     assert all(f"workspace {id!r} cannot be read" in caplog.text for id in damaged)
 
 
 async def test_a_rewrite_that_fails_midway_is_undone_with_its_migration(db, store, monkeypatch):
     await store.commit(
-        [Workspace(id, "service", "box", 0, 0, registration=Registration("old")) for id in "ab"]
+        [Workspace(id, "service", "box", 0, 0, registration=WorkspaceRegistration("old")) for id in "ab"]
     )
     monkeypatch.setattr(migrations, "_AT_ONCE", 1)
     refusing = "CREATE UNIQUE INDEX one_renamed ON workspace_records (owner) WHERE body LIKE '%renamed%'"
@@ -171,7 +171,7 @@ async def test_the_counts_stay_true_while_replicas_change_the_fleet_at_once(repl
                 known = await store.get(Workspace, id)
                 changed = replace(
                     known or Workspace(id, "service", "box", 0, 0),
-                    stage=dice.choice([Stage.AWAKE, Stage.STOPPED]),
+                    stage=dice.choice([WorkspaceStage.AWAKE, WorkspaceStage.STOPPED]),
                     schedule=Schedule(reason=dice.choice([None, Reason.IDLE])),
                     ended_at=dice.choice([None, 1]),
                     totals=SleepTotals(slept_for=dice.randrange(3)),

@@ -15,7 +15,7 @@ from idleness_adapters.files.home import Home
 from idleness_adapters.files.snapshots import PROXY_RUNTIME
 from idleness_adapters.runtimes.command import CommandRuntime, CommandTable
 from idleness_adapters.runtimes.fences import Fences
-from idleness_adapters.runtimes.steps import ConfiguredRuntime, Step
+from idleness_adapters.runtimes.steps import ConfiguredRuntime, RuntimeStep
 from idleness_adapters.runtimes.webhook import Webhook, WebhookRuntime
 from idleness_adapters.text.input_errors import first_problem
 
@@ -67,6 +67,6 @@ def _read(model: type[Model], keys: dict[str, Any]) -> Model:
         return model.model_validate(keys)
     except ValidationError as error:
         field, problem = first_problem(error)
-        if field in get_args(Step) and isinstance(keys.get(field), str):
+        if field in get_args(RuntimeStep) and isinstance(keys.get(field), str):
             problem = 'no shell runs it, so give a list of words, such as ["./box", "stop"]'
         raise Invalid(field, problem) from None

@@ -23,7 +23,7 @@ _TO_STOP = 2
 """Seconds. One that is in a system call which cannot be interrupted may take longer."""
 
 
-class Freezer:
+class TreeFreezer:
     def __init__(self, tree: Tree, guard: Guard) -> None:
         self._tree, self._guard = tree, guard
         self._frozen: list[int] = []

@@ -25,13 +25,13 @@ from idleness_adapters.runtimes.steps import (
     MAX_OUTPUT,
     OptionalStep,
     Result,
-    Step,
+    RuntimeStep,
     SteppedRuntime,
     presence,
 )
 from idleness_adapters.text.views import WaitView
 
-_EXIT_CODES: dict[tuple[Step, int], type[RuntimeFailure]] = {
+_EXIT_CODES: dict[tuple[RuntimeStep, int], type[RuntimeFailure]] = {
     ("verify", os.EX_DATAERR): Degraded,
     ("stop", os.EX_TEMPFAIL): Busy,
     ("stop", os.EX_NOPERM): Fenced,
@@ -72,7 +72,7 @@ class CommandRuntime(SteppedRuntime):
 
     def __init__(self, table: AddedCommands, folder: Path, fences: Fences) -> None:
         self._commands: dict[str, list[str]] = table.model_dump(
-            include={*get_args(Step), "attach"}, exclude_none=True
+            include={*get_args(RuntimeStep), "attach"}, exclude_none=True
         )
         super().__init__([step for step in get_args(OptionalStep) if step in self._commands])
         self._folder, self._fences = folder.absolute(), fences
@@ -84,7 +84,7 @@ class CommandRuntime(SteppedRuntime):
             if not shutil.which(self._folder / program if "/" in program else program):
                 raise Invalid(step, f"{program!r} is not found, or is not executable")
 
-    async def perform(self, step: Step, call: Call, wait: Wait | None = None) -> Result:
+    async def perform(self, step: RuntimeStep, call: Call, wait: Wait | None = None) -> Result:
         # Files and not pipes, which a process left running would hold open, or be killed by.
         with (
             tempfile.TemporaryFile() as given,
@@ -110,7 +110,7 @@ class CommandRuntime(SteppedRuntime):
         env = _environment(call, None) | {"IDLENESS_ATTACHMENT": agent}
         return ChildLauncher(self._commands["attach"], self._folder, env, remote=True)
 
-    async def _run(self, step: Step, call: Call, env: dict[str, str], *files: IO[bytes]) -> int:
+    async def _run(self, step: RuntimeStep, call: Call, env: dict[str, str], *files: IO[bytes]) -> int:
         process, (stdin, stdout, stderr) = None, files
         try:
             async with AsyncExitStack() as stack:

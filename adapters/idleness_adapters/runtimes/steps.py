@@ -9,7 +9,7 @@ from idleness import Call, Presence, Runtime, RuntimeFailure, Saved, Wait
 from idleness.ports import Abilities
 
 OptionalStep: TypeAlias = Literal["freeze", "notify", "keepalive", "discard", "inspect"]
-Step: TypeAlias = Literal["snapshot", "verify", "stop", "wake", OptionalStep]
+RuntimeStep: TypeAlias = Literal["snapshot", "verify", "stop", "wake", OptionalStep]
 Result: TypeAlias = Saved | Presence | None
 
 FENCED_STEPS = ("stop", "freeze", "wake")
@@ -41,7 +41,7 @@ class SteppedRuntime(ConfiguredRuntime):
         self.abilities = Abilities(**steps)
 
     @abstractmethod
-    async def perform(self, step: Step, call: Call, wait: Wait | None = None) -> Result:
+    async def perform(self, step: RuntimeStep, call: Call, wait: Wait | None = None) -> Result:
         """Carry out one step. Only `snapshot` and `inspect` have a result."""
 
     async def snapshot(self, call: Call) -> Saved:
@@ -63,7 +63,7 @@ class SteppedRuntime(ConfiguredRuntime):
 class NoRuntime(SteppedRuntime):
     """For a service that only observes."""
 
-    async def perform(self, step: Step, call: Call, wait: Wait | None = None) -> Result:
+    async def perform(self, step: RuntimeStep, call: Call, wait: Wait | None = None) -> Result:
         raise RuntimeFailure(f"no runtime is configured to {step} it")
 
     async def check(self) -> None:

@@ -21,7 +21,7 @@ from idleness_adapters.runtimes.steps import (
     MAX_OUTPUT,
     OptionalStep,
     Result,
-    Step,
+    RuntimeStep,
     SteppedRuntime,
     presence,
 )
@@ -29,7 +29,7 @@ from idleness_adapters.text.views import WaitView
 
 _DONE = (200, 201, 204)
 """Not 202, which promises only that the step will be done."""
-_STATUSES: dict[tuple[Step, int], type[RuntimeFailure]] = {
+_STATUSES: dict[tuple[RuntimeStep, int], type[RuntimeFailure]] = {
     ("stop", 409): Busy,
     ("stop", 412): Fenced,
     ("freeze", 409): Busy,
@@ -74,7 +74,7 @@ class WebhookRuntime(SteppedRuntime):
         if "_client" in vars(self):
             await self._client.aclose()
 
-    async def perform(self, step: Step, call: Call, wait: Wait | None = None) -> Result:
+    async def perform(self, step: RuntimeStep, call: Call, wait: Wait | None = None) -> Result:
         if step in FENCED_STEPS:
             await self._fences.check(call)
         response, body = await self._post(step, call, wait)
@@ -96,7 +96,7 @@ class WebhookRuntime(SteppedRuntime):
             raise Degraded("the snapshot is incomplete")
         return Saved(answer.snapshot, answer.size) if answer.snapshot else None
 
-    async def _post(self, step: Step, call: Call, wait: Wait | None) -> tuple[httpx.Response, bytes]:
+    async def _post(self, step: RuntimeStep, call: Call, wait: Wait | None) -> tuple[httpx.Response, bytes]:
         key = f"{wait.id if wait else call.run or secrets.token_hex(12)}:{step}"
         request = {
             "step": step,

@@ -54,7 +54,7 @@ class DatabaseClock(SystemClock):
         self._read_at = time.time()
 
 
-class _Connection(Statements):
+class _PostgresConnection(Statements):
     def __init__(self, connection: PoolConnectionProxy) -> None:
         self._connection = connection
         self.timeout: float | None = None
@@ -120,7 +120,7 @@ class Postgres(Database):
             return await self.fetch(sql, arguments)
 
     @asynccontextmanager
-    async def transaction(self) -> AsyncIterator[_Connection]:
+    async def transaction(self) -> AsyncIterator[_PostgresConnection]:
         async with self._connection() as connection:
             await connection.fetch("BEGIN")
             yield connection
@@ -137,14 +137,14 @@ class Postgres(Database):
             yield sql
 
     @asynccontextmanager
-    async def _connection(self) -> AsyncIterator[_Connection]:
+    async def _connection(self) -> AsyncIterator[_PostgresConnection]:
         pool = self._pool
         if pool is None:
             raise StoreError(f"{self.name} is closed")
         with self._errors():
             held = await pool.acquire(timeout=self._timeout)
             try:
-                connection = _Connection(held)
+                connection = _PostgresConnection(held)
                 await self._clock.follow(connection)
                 yield connection
             except BaseException:

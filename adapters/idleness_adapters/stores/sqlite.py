@@ -67,7 +67,7 @@ class _Thread(aiosqlite.Connection):
         return cast(T, await self._execute(action, self._conn))  # type: ignore[no-untyped-call]
 
 
-class _Connection(Statements):
+class _SqliteConnection(Statements):
     def __init__(self, path: Path) -> None:
         self._path = path
         self._thread: _Thread | None = None
@@ -121,7 +121,7 @@ class Sqlite(Database):
 
     def __init__(self, path: Path) -> None:
         self.name = str(path)
-        self._reader, self._writer = _Connection(path), _Connection(path)
+        self._reader, self._writer = _SqliteConnection(path), _SqliteConnection(path)
         self._writing, self._scanning = anyio.Lock(fast_acquire=True), anyio.Lock(fast_acquire=True)
         self._log = Path(f"{os.path.realpath(path)}-wal")
 
@@ -139,7 +139,7 @@ class Sqlite(Database):
 
     async def scan(self, sql: str, arguments: Row = ()) -> Sequence[Row]:
         async with self._scanning:
-            connection = _Connection(Path(self.name))
+            connection = _SqliteConnection(Path(self.name))
             try:
                 await connection.open()
                 return await connection.fetch(sql, arguments)

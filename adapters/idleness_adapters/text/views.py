@@ -189,6 +189,8 @@ class WorkspaceView(Value):
         hazard = None if policy.allow_degraded else seen.hazard
         outlook = Outlook() if ended else foresee(workspace, verdict, now, policy, paused=paused)
         owed = workspace.needs_wake or workspace.reminders.waits_at is not None
+        observed, wakes = workspace.totals.observed, workspace.wake_backoff
+        alarms = sorted(starmap(Alarm, workspace.reminders.alarms.items()), key=lambda each: each.at)
         return cls(
             id=workspace.id,
             name=workspace.registration.name,
@@ -211,9 +213,7 @@ class WorkspaceView(Value):
             snapshot=workspace.sleep.snapshot,
             sleeps=workspace.totals.sleeps,
             slept_for=workspace.slept_for if ended else workspace.slept_by(now),
-            observed=workspace.totals.observed
-            if policy.observe or workspace.totals.observed.sleeps
-            else None,
+            observed=observed if policy.observe or observed.sleeps else None,
             now=now,
             cause=Cause.MISSING if workspace.missing else workspace.cause or hazard,
             detached=workspace.detached,
@@ -227,9 +227,7 @@ class WorkspaceView(Value):
             depth=None if running or ended else Depth.FROZEN if workspace.frozen else Depth.STOPPED,
             choice=workspace.choose_depth(now, policy) if running else workspace.sleep.choice,
             stops_at=outlook.stops_at,
-            alarms=()
-            if ended
-            else tuple(sorted(starmap(Alarm, workspace.reminders.alarms.items()), key=lambda each: each.at)),
+            alarms=() if ended else tuple(alarms),
             timer_at=earliest(*workspace.timers(now, policy)),
             agent=proxy.agent if proxy else None,
             folder=proxy.folder if proxy else None,
@@ -239,8 +237,6 @@ class WorkspaceView(Value):
             hindrances=outlook.hindrances,
             sleeps_at=outlook.sleeps_at,
             sleep_failures=workspace.sleep_backoff.failures,
-            wake_failures=workspace.wake_backoff.failures,
-            wakes_at=(workspace.wake_backoff.until or now)
-            if workspace.wake_backoff.failures and owed
-            else None,
+            wake_failures=wakes.failures,
+            wakes_at=(wakes.until or now) if wakes.failures and owed else None,
         )

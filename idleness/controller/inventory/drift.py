@@ -23,7 +23,7 @@ from idleness.ports import Abilities, Call, Presence, Sighting
 from idleness.records.chores import Chore
 from idleness.records.runs import Action, Kind, Status, Trigger
 from idleness.records.runtime_facts import Seen
-from idleness.records.states import DemandStep, Stage, State, Step
+from idleness.records.states import DemandStep, State, Step, WorkspaceStage
 from idleness.records.workspace import Workspace
 from idleness.values import replace
 
@@ -113,7 +113,10 @@ async def corrected(tx: Transaction, workspace: Workspace, sighting: Sighting) -
 
 def discovered(repo: Repository, id: str, runtime: str, sighting: Sighting) -> Workspace:
     """As if it had been registered in its real state. A full idle interval starts now."""
-    now, stage = repo.clock.now(), Stage.AWAKE if sighting.presence in _UP else Stage.STOPPED
+    now, stage = (
+        repo.clock.now(),
+        WorkspaceStage.AWAKE if sighting.presence in _UP else WorkspaceStage.STOPPED,
+    )
     new = noted(repo.equipped(Workspace(id, repo.owner, runtime, now, now, stage)), sighting, now)
     seen = replace(new.runtime_facts.seen or Seen(), discovered=True)
     return replace(

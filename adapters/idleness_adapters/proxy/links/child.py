@@ -153,9 +153,9 @@ class ChildLink(PipeLink, AgentLink):
 
     @cached_property
     def freezer(self) -> ports.Freezer | None:
-        from idleness_adapters.processes.freezer import Freezer  # Late, because most sleeps are stops.
+        from idleness_adapters.processes.freezer import TreeFreezer  # Late: most sleeps are stops.
 
-        return Freezer(self._tree, self._guard)
+        return TreeFreezer(self._tree, self._guard)
 
 
 class RemoteLink(ChildLink):

@@ -30,34 +30,34 @@ class _Lenient(BaseModel):
         return {key: value for key, value in given.items() if value is not None}
 
 
-class _Part(_Lenient):
+class _DockerPart(_Lenient):
     model_config = ConfigDict(alias_generator=to_pascal)
 
 
-class _State(_Part):
+class _State(_DockerPart):
     status: str
     started_at: str = ""
     exit_code: int = 0
 
 
-class _Config(_Part):
+class _Config(_DockerPart):
     labels: dict[str, str] = {}
     working_dir: str = ""
     stop_timeout: int = 0
 
 
-class _HostConfig(_Part):
+class _HostConfig(_DockerPart):
     auto_remove: bool = False
     tmpfs: dict[str, str] = {}
 
 
-class _Mount(_Part):
+class _Mount(_DockerPart):
     type: str = ""
     name: str = ""
     destination: str
 
 
-class Container(_Part):
+class Container(_DockerPart):
     id: str
     name: str
     restart_count: int = 0
@@ -92,12 +92,12 @@ class Container(_Part):
         return labelled(seen, self.config.labels, {})
 
 
-class _Actor(_Part):
+class _Actor(_DockerPart):
     id: str = Field(alias="ID")
     attributes: dict[str, str] = {}
 
 
-class Event(_Part):
+class Event(_DockerPart):
     action: str = ""
     actor: _Actor
 

@@ -26,11 +26,11 @@ def _at(path: str, default: Any) -> Any:
     return Field(default, validation_alias=AliasPath(*path.split(".")))
 
 
-class _Part(BaseModel):
+class _KubernetesPart(BaseModel):
     model_config = ConfigDict(alias_generator=to_camel)
 
 
-class Metadata(_Part):
+class Metadata(_KubernetesPart):
     name: str = ""
     uid: str = ""
     resource_version: str = ""
@@ -41,7 +41,7 @@ class Metadata(_Part):
     next_page: str = Field(default="", alias="continue")
 
 
-class Resource(_Part):
+class Resource(_KubernetesPart):
     api: ClassVar[str] = "/api/v1"
     plural: ClassVar[str]
 
@@ -56,7 +56,7 @@ class VolumeClaim(Resource):
     plural = "persistentvolumeclaims"
 
 
-class _Condition(_Part):
+class _Condition(_KubernetesPart):
     type: str
     status: str
     reason: str = ""
@@ -72,7 +72,7 @@ class _Conditioned(Resource):
         return next((each for each in self.conditions if each.type == type), unknown)
 
 
-class _ContainerStatus(_Part):
+class _ContainerStatus(_KubernetesPart):
     name: str
     restart_count: int = 0
     waiting: str = _at("state.waiting.reason", "")
@@ -115,18 +115,18 @@ class Pod(_Conditioned):
         )
 
 
-class _VolumeMount(_Part):
+class _VolumeMount(_KubernetesPart):
     name: str
     mount_path: str
     read_only: bool = False
 
 
-class _Container(_Part):
+class _Container(_KubernetesPart):
     working_dir: str = ""
     volume_mounts: list[_VolumeMount] = []
 
 
-class _PodSpec(_Part):
+class _PodSpec(_KubernetesPart):
     containers: list[_Container] = []
     volumes: list[dict[str, Any]] = []
 
