@@ -4,7 +4,7 @@ Its record's `tend_at` is the first of these times. When that has come, the cont
 own time has. So the two cannot disagree.
 """
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from enum import StrEnum, auto
 
 from idleness.durations import SECOND, Instant, earliest, latest
@@ -48,7 +48,7 @@ CALLS = Chore.END_ABANDONED, Chore.KEEPALIVE, Chore.INSPECT, Chore.MEASURE
 
 def chore_times(workspace: Workspace, now: Instant, policy: Policy) -> dict[Chore, Instant]:
     """When each chore that it is owed is due."""
-    owed = _UNDER_CLAIM if workspace.custody.claim else _DUE
+    owed: Iterable[Chore] = _UNDER_CLAIM if workspace.custody.claim else _DUE
     if workspace.ended_at is not None:
         owed = _ONCE_ENDED
     return {chore: at for chore in owed if (at := _DUE[chore](workspace, now, policy)) is not None}
