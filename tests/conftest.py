@@ -6,6 +6,8 @@ import tempfile
 import pytest
 from hypothesis import HealthCheck, settings
 
+pytest_plugins = ["tests.stores.databases"]
+
 # Hundreds of tests start a process, which would otherwise compile all that it imports.
 os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
 sys.dont_write_bytecode = False
@@ -14,6 +16,16 @@ settings.register_profile(
     "seeded", derandomize=True, database=None, deadline=None, suppress_health_check=list(HealthCheck)
 )
 settings.load_profile("seeded")
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    """The tests of one server go to one worker, so that it is started once."""
+    for item in items:
+        given = getattr(item, "callspec", None)
+        needs = {*item.fixturenames, *(map(str, given.params.values()) if given else ())}
+        if server := next((name for name in ("browser", "postgres") if name in needs), None):
+            item.add_marker(pytest.mark.xdist_group(server))
 
 
 def pytest_collection_finish():

@@ -5,36 +5,39 @@ the test is about a fresh interpreter, or about the process's parent, terminal o
 """
 
 import asyncio
-import gc
 import multiprocessing
 import os
 import runpy
 import signal
 import sys
 import tempfile
-from contextlib import suppress
+from contextlib import chdir, suppress
+from functools import cache
+from multiprocessing import forkserver
 from multiprocessing.reduction import DupFd
+from pathlib import Path
 
 IDLENESS = (sys.executable, "-m", "idleness_adapters")
 
-forks = multiprocessing.get_context("forkserver")
-forks.set_forkserver_preload(
-    [
-        *("anyio._backends._asyncio", "idleness.testing", "idleness_adapters.stores.sqlite", "runpy"),
-        *(f"idleness_adapters.cli.{name}" for name in ("run", "serve", "status", "why", "sleep", "hold")),
-        *(f"idleness_adapters.service.http.{name}" for name in ("app", "server")),
-    ]
-)
+
+@cache
+def forks():
+    """A context of `multiprocessing`."""
+    context = multiprocessing.get_context("forkserver")
+    context.set_forkserver_preload(["tests.preloaded"])
+    with chdir(Path(__file__).parents[1]):  # That is where the server looks for it.
+        forkserver.ensure_running()
+    return context
 
 
 class Forked:
     """Like `subprocess.Popen` of `idleness ARGUMENTS`. `prelude` is Python that it runs first."""
 
     def __init__(self, *arguments, stdin=None, stdout=None, stderr=None, env=None, cwd=".", prelude=""):
-        with open(os.devnull, "r+b") as nothing:  # noqa: PTH123
+        with Path(os.devnull).open("r+b") as nothing:
             streams = [_Passed(each or nothing) for each in (stdin, stdout, stderr)]
             given = [*map(str, arguments)], streams, dict(env or os.environ), cwd, prelude
-            self._process = forks.Process(target=_main, args=given, daemon=True)
+            self._process = forks().Process(target=_main, args=given, daemon=True)
             self._process.start()
         self.pid = self._process.pid
 
@@ -114,7 +117,6 @@ class _Passed:
 
 
 def _main(arguments, streams, env, cwd, prelude):
-    gc.freeze()  # Or a collection would copy every page that it shares with its parent.
     descriptors = [each.descriptor.detach() for each in streams]
     for number, descriptor in enumerate(descriptors):
         os.dup2(descriptor, number)

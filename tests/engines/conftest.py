@@ -16,11 +16,12 @@ from tests.engines.kubernetes import Kubernetes
 
 @pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(items):
-    """One worker takes the cluster and the image that is built for it, and another the rest."""
+    """A worker for each engine. The cluster's also builds the image that is deployed."""
     for item in items:
         if item.get_closest_marker("engines"):
-            cluster = re.search("kubernetes|deploying", item.nodeid)
-            item.add_marker(pytest.mark.xdist_group("cluster" if cluster else "containers"))
+            found = re.search("kubernetes|deploying|podman", item.nodeid)
+            engine = found[0].replace("deploying", "kubernetes") if found else "docker"
+            item.add_marker(pytest.mark.xdist_group(engine))
 
 
 def _running(kind):

@@ -1,3 +1,4 @@
+import os
 import socket
 import threading
 
@@ -15,6 +16,8 @@ def isolation():
     interfaces = [name for _, name in socket.if_nameindex()]
     if interfaces != ["lo"] or "isolated-init" not in psutil.Process(1).cmdline():
         pytest.exit(f"Run the live tests under tests/live/isolated, with only loopback (found {interfaces}).")
+    if "PYTEST_XDIST_WORKER" in os.environ and os.getppid() != 1:
+        pytest.exit("Each worker needs a tests/live/isolated of its own, as `tasks/test --live` gives it.")
     if not (agents.BIN / "acpx").exists():
         pytest.exit(f"No agents in {agents.INSTALL}: run tasks/install-agents.")
 
@@ -30,6 +33,7 @@ def model():
 @pytest.fixture
 def rig(isolation, model, tmp_path):
     rig = Rig(tmp_path, model)
+    rig.env["NODE_COMPILE_CACHE"] = str(agents.INSTALL / "compiled")  # Most of an agent's start is compiling.
     yield rig
     rig.close()
 

@@ -29,7 +29,7 @@ def killed_at_each_step(operation, folder, *arguments):
     """Yield a copy of `folder` as it is left by a kill at the first step, at the second, and so on."""
     for steps in itertools.count():
         copy = shutil.copytree(folder, folder.with_name(f"{folder.name}-{steps}"))
-        process = forks.Process(target=_run, args=(steps, operation, copy, *arguments))
+        process = forks().Process(target=_run, args=(steps, operation, copy, *arguments))
         process.start()
         process.join()
         if process.exitcode == 0:

@@ -9,7 +9,7 @@ from tests.page.site import Site
 MISSING = "Chromium is not installed (on Debian: apt install chromium chromium-driver)"
 
 
-@pytest.fixture(scope="module")
+@pytest.fixture(scope="session")
 def _chromium():
     if not (shutil.which("chromium") and shutil.which("chromedriver")):
         (pytest.fail if os.environ.get("IDLENESS_TEST_REQUIRE_CHROMIUM") else pytest.skip)(MISSING)

@@ -11,15 +11,19 @@ import psutil
 import pytest
 
 from idleness import Phase
+from idleness.testing import FakeClock
 from tests.manual import PAGES, blocks
+from tests.proxy.hosted import Hosted
 from tests.proxy.peers import alive, until
-from tests.proxy.rig import HERE, IDLENESS
+from tests.proxy.rig import HERE
 
 PERMISSION = "session/request_permission"
 
 
 async def test_an_idle_agent_sleeps_by_itself_and_stderr_says_so_in_one_line_each_way(rig):
+    await rig.fleet.pause(True)  # Or a slow start would be a sleep too.
     client = await rig.start("--idle-after", "300ms")
+    await rig.fleet.pause(False)
     await rig.state_becomes("asleep")
     assert psutil.Process(rig.proxy.pid).children() == []
 
@@ -50,6 +54,7 @@ async def test_a_call_that_outlives_its_turn_keeps_it_awake_and_why_names_it(rig
     await rig.start()
     rig.agent.update("tool_call", toolCallId="build", status="in_progress")
     await rig.in_step()
+    await rig.state_becomes("awake")
 
     code, refusal = await rig.idleness("sleep", "w")
     assert (code, "a tool call" in refusal) == (1, True)
@@ -65,7 +70,10 @@ async def test_a_call_that_outlives_its_turn_keeps_it_awake_and_why_names_it(rig
 @pytest.mark.parametrize("step", ["flush", "snapshot", "verify", "stop"])
 @pytest.mark.parametrize("work", ["open turn", "unprompted call", "whole turn"])
 async def test_work_at_any_step_of_a_sleep_aborts_it(rig, step, work):
-    client = await rig.start(program=(sys.executable, HERE / "pausing.py", step, rig.folder))
+    arguments, script = [step, str(rig.folder)], str(HERE / "pausing.py")
+    client = await rig.start(
+        prelude=f"import runpy, sys; sys.argv[1:1] = {arguments}; runpy.run_path({script!r})"
+    )
     sleeping = asyncio.create_task(rig.try_to_sleep())
     await until((rig.folder / "paused").exists)
 
@@ -108,11 +116,8 @@ async def test_prompts_that_arrive_during_the_stop_are_delivered_once_and_in_ord
 async def test_with_end_detached_a_stop_ends_stubborn_and_orphaned_processes_in_other_sessions(
     rig, subreaper
 ):
-    without = (
-        "import idleness_adapters.processes.subreaper as s; s.adopt_orphans = bool\n"
-        "import idleness_adapters.__main__"
-    )
-    await rig.start("--end-detached", program=IDLENESS if subreaper else (sys.executable, "-c", without))
+    without = "import idleness_adapters.processes.subreaper as s; s.adopt_orphans = bool"
+    await rig.start("--end-detached", prelude="" if subreaper else without)
     farewell = rig.folder / "farewell"
     polite = (
         f"signal.signal(15, lambda *_: os._exit(os.mkdir({str(farewell)!r}) or 0)); READY; time.sleep(99)"
@@ -141,36 +146,49 @@ async def test_an_agent_that_cannot_reopen_sessions_stays_awake_and_why_says_so(
     assert "cannot reopen its sessions" in (await rig.idleness("why", "w"))[1]
 
 
-async def test_a_stale_turn_gets_an_error_and_the_next_prompt_wakes(rig):
-    client = await rig.start("--stale-turn", "2s", "--idle-after", "2s")
-    assert "went stale" in (await client.prompt("hang"))["error"]["message"]
-    assert "result" in await client.prompt("again")
+async def test_a_stale_turn_gets_an_error_and_the_next_prompt_wakes():
+    async with Hosted(FakeClock(turns=30), stale_turn="20s") as hosted:
+        client = await hosted.start()
+        id = client.start_prompt("hang")
+        await hosted.agent.expect("session/prompt", 2)
+        await hosted.clock.advance("19s")
+        assert not hosted.verdict.idle
+        await hosted.clock.advance("1s")
+        await hosted.sleep()
+        assert "went stale" in (await client.answer(id))["error"]["message"]
+        assert "result" in await client.prompt("again")
 
 
-async def test_a_stale_turn_in_v2_is_ended_with_an_error(rig):
-    rig.script.version = 2
-    rig.script.on["session/prompt"] = lambda agent, _: agent.update("state_update", state="running") or {}
-    client = await rig.start("--stale-turn", "2s", "--idle-after", "2s")
-    await rig.state_becomes("asleep")
-    last = client.updates[-1]
-    assert (last["state"], last["stopReason"]) == ("idle", "error")
-    assert "went stale" in last["error"]["message"]
+async def test_a_stale_turn_in_v2_is_ended_with_an_error():
+    async with Hosted(FakeClock(turns=30), stale_turn="20s") as hosted:
+        hosted.script.version = 2
+        hosted.script.on["session/prompt"] = lambda agent, _: (
+            agent.update("state_update", state="running") or {}
+        )
+        client = await hosted.start()
+        await hosted.clock.advance("20s")
+        await hosted.sleep()
+        last = (await client.expect("session/update", 2))["params"]["update"]
+        assert (last["state"], last["stopReason"]) == ("idle", "error")
+        assert "went stale" in last["error"]["message"]
 
 
-async def test_a_question_holds_past_stale_turn_and_is_withdrawn_at_max_work(rig):
-    client = await rig.start(
-        "--idle-after", "1s", "--stale-turn", "1s", "--ceiling", "300ms", "--max-work", "3s"
-    )
-    rig.script.on["session/prompt"] = lambda agent, _: agent.send(
-        id=0, method=PERMISSION, params={"sessionId": "s1"}
-    )
-    client.start_prompt("ask me")
-    await client.expect(PERMISSION)
+async def test_a_question_holds_past_stale_turn_and_is_withdrawn_at_max_work():
+    async with Hosted(FakeClock(turns=30), stale_turn="20s", ceiling="10s", max_work="1m") as hosted:
+        client = await hosted.start()
+        hosted.script.on["session/prompt"] = lambda agent, _: agent.send(
+            id=0, method=PERMISSION, params={"sessionId": "s1"}
+        )
+        client.start_prompt("ask me")
+        await client.expect(PERMISSION)
+        await hosted.clock.advance("55s")
+        assert (hosted.verdict.idle, hosted.agent.answers(0)) == (False, [])
 
-    # Had it gone stale first, the agent would be dead before it could get this answer.
-    assert (await rig.agent.answer(0))["result"] == {"outcome": {"outcome": "cancelled"}}
-    assert (await client.expect("$/cancel_request"))["params"] == {"requestId": 0}
-    await rig.state_becomes("asleep")
+        await hosted.clock.advance("5s")
+        assert (await hosted.agent.answer(0))["result"] == {"outcome": {"outcome": "cancelled"}}
+        assert (await client.expect("$/cancel_request"))["params"] == {"requestId": 0}
+        await hosted.clock.advance("20s")
+        await hosted.sleep()
 
 
 async def test_a_late_allow_never_answers_the_next_agents_question(rig):
@@ -203,15 +221,16 @@ async def test_the_next_turn_says_once_what_a_sleep_ended(rig):
 
 
 async def test_a_build_runs_past_the_ceiling_and_a_dev_server_does_not(rig):
-    client = await rig.start("--ceiling", "2s", "--idle-after", "1s")
-    log, built = rig.folder / "server.log", rig.folder / "built"
+    client = await rig.start("--ceiling", "2s")
+    log, enough = rig.folder / "server.log", rig.folder / "enough"
 
     async def turn_that_leaves(call, python):
         prompts = len(rig.agent.requests("session/prompt"))
         id = client.start_prompt("hang")
         await rig.agent.expect("session/prompt", prompts + 1)
         rig.agent.update("tool_call", toolCallId=call, status="in_progress")
-        await asyncio.sleep(0.1)
+        await rig.in_step()
+        await asyncio.sleep(0.1)  # A process's birth is known only to a tick.
         pid = await rig.child(python)
         await asyncio.sleep(0.1)
         rig.agent.send(id=id, result={"stopReason": "end_turn"})
@@ -221,29 +240,31 @@ async def test_a_build_runs_past_the_ceiling_and_a_dev_server_does_not(rig):
     server = await turn_that_leaves(
         "server", f"READY\nwhile True: print('GET /', file=open({str(log)!r}, 'a')); time.sleep(0.2)"
     )
-    # The compiler is born long after its turn: it counts as the descendant of a process that was not.
-    compile = f"t = time.time()\nwhile time.time() < t + 6: pass\nos.mkdir({str(built)!r})"
-    await turn_that_leaves("build", f"READY\nif os.fork(): os.wait(); os._exit(0)\n{compile}")
+    # The compiler is born after its turn: it counts as the descendant of a process that was not.
+    compiler = f"while not os.path.exists({str(enough)!r}): sum(range(10**6)); time.sleep(0.02)"
+    build = await turn_that_leaves("build", f"READY\ntime.sleep(0.3)\nos.fork() and os.wait()\n{compiler}")
+    began = (await rig.view()).now
 
-    while not built.exists():
-        assert alive(server), "the sleep came before the build had finished"
+    def only_the_server_has_lapsed(view):
         rig.agent.update("tool_call_update", toolCallId="server", content=[])
-        view = await rig.view()
-        await asyncio.sleep(0.2)
-    assert (len(view.verdict.blockers), [each.bound for each in view.verdict.lapsed]) == (1, ["ceiling"])
+        found = len(view.verdict.blockers), [each.bound for each in view.verdict.lapsed]
+        return view.now > began + 2500 and found == (1, ["ceiling"])
 
+    await rig.reaches(only_the_server_has_lapsed)
+    enough.touch()
+    await until(lambda: not alive(build))
     rig.agent.update("tool_call_update", toolCallId="build", status="completed")
-    await rig.state_becomes("asleep")
+    await rig.in_step()
+    await rig.sleep()
     assert not alive(server)
 
 
 async def test_the_agents_own_cpu_is_no_progress(rig):
-    await rig.start("--ceiling", "1s", "--idle-after", "1s", prompt=None)
-    rig.client.start_prompt("hello")
-    await until(lambda: rig.client.told)
+    await rig.start("--ceiling", "500ms")
     rig.agent.update("tool_call", toolCallId="stuck", status="in_progress")
     rig.agent.run("exec('while True: pass')")
-    await rig.state_becomes("asleep")
+    await rig.reaches(lambda view: view.verdict.lapsed)
+    await rig.sleep()
 
 
 async def test_the_snapshot_reads_back_and_holds_no_secret(rig):

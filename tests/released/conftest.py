@@ -4,7 +4,6 @@ from pathlib import Path
 import pytest
 
 from tests.proxy.conftest import rig  # noqa: F401
-from tests.stores.conftest import postgres, postgres_db  # noqa: F401
 
 
 class Release:

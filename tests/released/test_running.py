@@ -15,7 +15,6 @@ from tests.manual import ROOT
 from tests.proxy.peers import alive, until
 from tests.proxy.test_freezing import is_frozen
 from tests.released.record import contents
-from tests.stores.conftest import db, sqlite_db  # noqa: F401
 from tests.stores.postgres import free_port
 
 COMMANDS = "import idleness_adapters.__main__"
@@ -76,7 +75,7 @@ def old(release, sources, tmp_path_factory):
     return lambda code: (sys.executable, "-c", f"import sys; sys.path[:0] = {paths}\n{code}")
 
 
-async def test_a_replica_can_neither_write_nor_sleep_nor_start_again(old, db):  # noqa: F811
+async def test_a_replica_can_neither_write_nor_sleep_nor_start_again(old, db):
     with subprocess.Popen([*old(REPLICA), db], stdin=-1, stdout=-1, text=True) as replica:
         assert replica.stdout.readline() == "ready\n"
         async with open_store(db) as store:

@@ -10,7 +10,8 @@ from tests.stores.postgres import MISSING, PostgresServer, programs
 def postgres():
     if not programs():
         (pytest.fail if os.environ.get("IDLENESS_TEST_REQUIRE_POSTGRES") == "1" else pytest.skip)(MISSING)
-    with PostgresServer() as server:
+    # Only the server ever crashes, and not the machine.
+    with PostgresServer(fsync="off") as server:
         yield server
 
 
