@@ -20,12 +20,12 @@ settings.load_profile("seeded")
 
 @pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(items):
-    """The tests of one server go to one worker, so that it is started once."""
+    """Tests that share a browser, an old release or a server go to one worker, which prepares it once."""
     for item in items:
         given = getattr(item, "callspec", None)
         needs = {*item.fixturenames, *(map(str, given.params.values()) if given else ())}
-        if server := next((name for name in ("browser", "postgres") if name in needs), None):
-            item.add_marker(pytest.mark.xdist_group(server))
+        if shared := next((name for name in ("browser", "old", "postgres") if name in needs), None):
+            item.add_marker(pytest.mark.xdist_group(shared))
 
 
 def pytest_collection_finish():

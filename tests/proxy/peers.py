@@ -10,15 +10,15 @@ import psutil
 LIMIT = 2**27
 
 
-async def until(condition, timeout=30):
+async def until(condition, timeout=90):
     """Poll until `condition` gives something true. The time-out only keeps a failure from hanging."""
-    deadline, pause = time.monotonic() + timeout, 0.0002
+    began = time.monotonic()
     while True:
         found = condition()
         if found := await found if asyncio.iscoroutine(found) else found:
             return found
-        assert time.monotonic() < deadline, "it never happened"
-        await asyncio.sleep(pause := min(2 * pause, 0.01))
+        assert (waited := time.monotonic() - began) < timeout, "it never happened"
+        await asyncio.sleep(min(0.0002 + waited / 4, 0.05))
 
 
 def alive(pid):

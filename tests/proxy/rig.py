@@ -65,7 +65,7 @@ class Rig:
     async def spawn(self, *options, program=None, agent=None, prelude=""):
         """It is forked, and runs the Python in `prelude` first, unless another `program` is given."""
         command = self.command(*options, program=program or (), agent=agent)
-        env = {**os.environ, "IDLENESS_POLL": "20ms", "IDLENESS_SLEEP_MODE": "stop"}
+        env = {**os.environ, "IDLENESS_POLL": "50ms", "IDLENESS_SLEEP_MODE": "stop"}
         with self.log.open("ab") as log:
             how = {"stderr": log, "env": env, "limit": LIMIT}
             self.proxy = await (
