@@ -26,6 +26,8 @@ def pytest_collection_modifyitems(items):
         needs = {*item.fixturenames, *(map(str, given.params.values()) if given else ())}
         if shared := next((name for name in ("browser", "old", "postgres") if name in needs), None):
             item.add_marker(pytest.mark.xdist_group(shared))
+    # The long ones begin first, so that no worker is left alone with one at the end.
+    items.sort(key=lambda item: not ("rig" in item.fixturenames or item.path.parent.name == "simulation"))
 
 
 def pytest_collection_finish():

@@ -9,6 +9,11 @@ from selenium import webdriver
 from tests.service.processes import eventually
 
 _QUIET = "--headless --disable-gpu --disable-quic --no-first-run --disable-sync --disable-component-update"
+# Else each visit starts a renderer, which costs more than most tests do.
+_THRIFTY = (
+    "--disable-site-isolation-trials --renderer-process-limit=1"
+    " --disable-features=BackForwardCache,ProactivelySwapBrowsingInstance,RenderDocument,InitialWebUI"
+)
 _STILL_CLOCK = "window.time = Date.now(); Date.now = () => time"
 
 
@@ -18,7 +23,12 @@ class Browser:
     def __enter__(self):
         options = webdriver.ChromeOptions()
         options.binary_location = shutil.which("chromium")
-        for flag in *_QUIET.split(), "--disable-background-networking", "--disable-dev-shm-usage":
+        for flag in (
+            *_QUIET.split(),
+            *_THRIFTY.split(),
+            "--disable-background-networking",
+            "--disable-dev-shm-usage",
+        ):
             options.add_argument(flag)
         if os.geteuid() == 0:
             options.add_argument("--no-sandbox")
@@ -39,7 +49,9 @@ class Browser:
 
     def sign_in(self, url, token):
         self.driver.get(url)
-        self.one("#token").send_keys(token, "\n")
+        (field := self.one("#token")).click()
+        self.driver.execute_cdp_cmd("Input.insertText", {"text": token})  # As if pasted.
+        field.send_keys("\n")
 
     def one(self, selector):
         """The first that can be seen, once there is one."""

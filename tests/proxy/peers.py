@@ -17,7 +17,8 @@ async def until(condition, timeout=90):
         found = condition()
         if found := await found if asyncio.iscoroutine(found) else found:
             return found
-        assert (waited := time.monotonic() - began) < timeout, "it never happened"
+        waited = time.monotonic() - began
+        assert waited < timeout, "it never happened"
         await asyncio.sleep(min(0.0002 + waited / 4, 0.05))
 
 

@@ -18,6 +18,7 @@ from tests.proxy.peers import alive, until
 from tests.proxy.rig import HERE
 
 PERMISSION = "session/request_permission"
+WORKING = "prompt_turn_active", "runtime_work_lease_active"
 
 
 async def test_an_idle_agent_sleeps_by_itself_and_stderr_says_so_in_one_line_each_way(rig):
@@ -311,12 +312,24 @@ async def test_a_snapshot_that_lacks_its_path_forbids_the_stop(rig):
 
 
 async def test_observing_stops_nothing_and_status_counts_the_unprompted_work(rig):
-    client = await rig.start("--observe", "--idle-after", "500ms", prompt=None)
-    before = (await rig.reaches(lambda view: view.observed.since and view.verdict.idle)).observed.sleeps
-    rig.agent.say("I woke myself")
-    await rig.reaches(lambda view: view.observed.since and view.observed.sleeps > before)
-    await client.prompt("again")
-    await rig.reaches(lambda view: view.observed.sleeps > before + 1)
+    async def work_until_it_is_seen(end):
+        """And then wait until it would sleep again."""
+        await rig.reaches(lambda view: not view.observed.since and view.verdict.reason in WORKING)
+        end()
+        await rig.reaches(lambda view: view.observed.since)
+
+    def end_the_turn():
+        rig.agent.send(id=id, result={"stopReason": "end_turn"})
+
+    client = await rig.start("--observe", "--idle-after", "100ms", "--settle", "0", prompt=None)
+    id = client.start_prompt("hang")
+    await work_until_it_is_seen(end_the_turn)
+    rig.agent.update("tool_call", toolCallId="own", status="in_progress")
+    await work_until_it_is_seen(
+        lambda: rig.agent.update("tool_call_update", toolCallId="own", status="completed")
+    )
+    id = client.start_prompt("hang")
+    await work_until_it_is_seen(end_the_turn)
 
     assert "after 1 of them the agent worked unprompted" in (await rig.idleness("status"))[1]
     assert (await rig.idleness("sleep", "w"))[0] == 1

@@ -1,9 +1,9 @@
 """Reports and wakes go on in a real service that has few files. How quickly is for `tasks/bench`."""
 
 import asyncio
+import resource
 
-import pytest
-
+from idleness_adapters.service.http.open_files import raise_limit
 from tests.service.crowd import crowded_service
 
 
@@ -12,10 +12,18 @@ async def wake(call, id):
         await asyncio.sleep(0.5)
 
 
-@pytest.mark.parametrize("ulimit", ["-Sn 1024", "-n 1024"], ids=["soft", "hard"])
-async def test_among_1100_silent_connections_and_hung_calls_400_wakes_succeed(tmp_path, ulimit):
+def test_a_low_soft_limit_is_raised():
+    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+    resource.setrlimit(resource.RLIMIT_NOFILE, (1024, hard))
+    try:
+        assert raise_limit() == resource.getrlimit(resource.RLIMIT_NOFILE)[0] > 1024
+    finally:
+        resource.setrlimit(resource.RLIMIT_NOFILE, (soft, hard))
+
+
+async def test_among_1100_silent_connections_and_hung_calls_400_wakes_succeed(tmp_path):
     ids = [f"w{number}" for number in range(400)]
-    async with crowded_service(tmp_path / "service", ulimit) as crowd, asyncio.timeout(240):
+    async with crowded_service(tmp_path / "service", "-n 1024") as crowd, asyncio.timeout(240):
         await crowd.register(ids, state="asleep")
         await crowd.hang(keepalives=16, sleeps=32)
         for _ in range(1100):

@@ -26,4 +26,6 @@ def test_the_first_steps_sleep_and_wake_a_workspace(tmp_path, capfd):
 
     runs = (tmp_path / "runs").read_text()
     assert re.findall(r"(\w+) of w1 \(requested\): completed", runs) == ["wake", "sleep"]
-    assert all(json.loads(line)["level"] == "info" for line in capfd.readouterr().err.splitlines())
+    said, logged = capfd.readouterr()
+    assert said.splitlines()[-2:] == ["w1 is asleep.", "w1 is awake."]
+    assert all(json.loads(line)["level"] == "info" for line in logged.splitlines())

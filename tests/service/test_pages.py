@@ -1,27 +1,17 @@
 """The service's pages say what it does."""
 
 import re
-import subprocess
 
 from idleness import Call, SystemClock
 from idleness_adapters.cli.runtimes import open_runtimes
 from idleness_adapters.cli.settings import load
-from tests.service.processes import EXAMPLES, Service
+from tests.service.processes import EXAMPLES
 
 SERVICE, RUNTIMES = ((EXAMPLES.parent / f"{name}.md").read_text() for name in ("service", "runtimes"))
 
 
 def blocks(page, language):
     return re.findall(rf"^```{language}\n(.*?)^```$", page, re.M | re.S)
-
-
-def test_the_first_steps_work(tmp_path):
-    with Service(tmp_path) as service:
-        service.start()
-        env = service.env | {"IDLENESS_TOKEN": service.token, "IDLENESS_SERVER": service.url}
-        steps = ["sh", "-e", "-c", blocks(SERVICE, "sh")[1]]
-        done = subprocess.run(steps, cwd=tmp_path, env=env, capture_output=True, text=True)
-    assert (done.stdout.splitlines()[-2:], done.stderr) == (["w1 is asleep.", "w1 is awake."], "")
 
 
 async def test_every_route_and_metric_is_listed(api):
