@@ -29,13 +29,13 @@ def project(tmp_path):
 
 
 @pytest.fixture
-def disk_of_40_mib(tmp_path):
+def disk_of_10_mib(tmp_path):
     """The prelude that puts `idleness` on such a disk, which the state folder alone fills."""
     return f"""
 import pathlib, shutil, types
 def usage(_):
     used = sum(each.stat().st_size for each in pathlib.Path({str(tmp_path)!r}).glob('idleness.db.d/*/*/*'))
-    return types.SimpleNamespace(total=40 * 2**20, free=40 * 2**20 - used)
+    return types.SimpleNamespace(total=10 * 2**20, free=10 * 2**20 - used)
 shutil.disk_usage = usage
 """
 
@@ -67,19 +67,19 @@ async def test_old_copies_are_capped_by_count(rig, project):
 
 
 async def test_old_copies_give_way_on_a_small_disk_and_the_current_one_never_does(
-    rig, project, disk_of_40_mib
+    rig, project, disk_of_10_mib
 ):
-    (project / "data").write_bytes(os.urandom(13 * MIB))
-    client = await rig.start("--snapshot", project, prelude=disk_of_40_mib)
+    (project / "data").write_bytes(os.urandom(13 * MIB // 4))
+    client = await rig.start("--snapshot", project, prelude=disk_of_10_mib)
     for _ in range(3):
         await rig.sleep()
         await client.prompt("again")
     assert len(list(rig.folder.glob("idleness.db.d/snapshots/*"))) == 2
 
-    (project / "more").write_bytes(os.urandom(13 * MIB))
+    (project / "more").write_bytes(os.urandom(13 * MIB // 4))
     assert (await rig.try_to_sleep()).phase is Phase.FAILED
     assert [*map(str, rig.folder.glob("idleness.db.d/snapshots/*"))] == [(await rig.view()).snapshot]
-    assert "would leave less than 4 MiB free" in rig.stderr
+    assert "would leave less than 1 MiB free" in rig.stderr
 
 
 async def test_a_really_full_disk_keeps_no_partial_file(tmp_path, project):
