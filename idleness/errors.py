@@ -70,6 +70,8 @@ class Cause(StrEnum):
     CRASHING = "crashing"
     NOT_READY = "not_ready"
 
+    FILE_LOCKED = "file_locked"
+
     @classmethod
     def of(cls, error: Exception | None) -> "Cause | None":
         return error.cause if isinstance(error, RuntimeFailure) else None

@@ -1,6 +1,6 @@
 """Every setting that a decision depends on."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from datetime import timedelta
 from enum import StrEnum
 from functools import lru_cache
@@ -9,6 +9,7 @@ from typing import Annotated, Any, TypeAlias
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field
 
 from idleness.durations import DAY, HOUR, LONGEST, MINUTE, SECOND, Duration, parse_duration
+from idleness.losses import NAMED, Loss
 from idleness.values import CAMEL_CASE, digest
 
 
@@ -24,7 +25,20 @@ Span = Annotated[Duration, Field(ge=0, le=LONGEST, strict=True), _READ]
 PositiveSpan = Annotated[Duration, Field(gt=0, le=LONGEST, strict=True), _READ]
 
 
-Overrides: TypeAlias = Mapping[str, int | bool | str]
+def _named_losses(value: object) -> object:
+    names = value.replace(",", " ").split() if isinstance(value, str) else value
+    if not isinstance(names, list | tuple | set | frozenset):
+        raise ValueError(f"must be a list of: {', '.join(NAMED)}")
+    if unknown := [name for name in names if name not in NAMED]:
+        raise ValueError(f"{unknown[0]!r:.40} is not one of: {', '.join(NAMED)}")
+    return tuple(each for each in NAMED if each in names)
+
+
+Losses = Annotated[tuple[Loss, ...], BeforeValidator(_named_losses, json_schema_input_type=list[str] | str)]
+"""As input: a list of names, or text with commas between them."""
+
+Setting: TypeAlias = int | bool | str | Sequence[str]
+Overrides: TypeAlias = Mapping[str, Setting]
 """Settings in their JSON form."""
 
 
@@ -44,15 +58,18 @@ class Policy(BaseModel):
         default=SleepMode.AUTO, description="auto freezes only if a stop is known to lose something."
     )
     max_frozen: Span = Field(
-        default=DAY, description="Stop a workspace that has been frozen this long; 0 is never."
+        default=DAY, description="Stop what has been frozen, or kept awake instead, this long; 0 is never."
     )
+    may_lose: Losses = Field(default=(), description=f"What a stop may lose: {', '.join(NAMED)}.")
     lease: PositiveSpan = Field(
         default=5 * MINUTE, description="A lease expires this long after its renewal."
     )
     ceiling: PositiveSpan = Field(
         default=30 * MINUTE, description="A lease lapses this long after its last real progress."
     )
-    max_work: PositiveSpan = Field(default=8 * HOUR, description="No lease lasts longer than this.")
+    max_work: PositiveSpan = Field(
+        default=8 * HOUR, description="A job holds this long after its last progress; unseen work, in all."
+    )
     settle: Span = Field(
         default=10 * SECOND, description="Time for the agent to start a turn after background work ends."
     )
@@ -93,12 +110,15 @@ class Policy(BaseModel):
     def digest(self) -> str:
         return _digest(self)
 
-    def overrides(self) -> dict[str, int | bool | str]:
+    def overrides(self) -> dict[str, Setting]:
         """The settings that were given explicitly, in their JSON form."""
         return self.model_dump(mode="json", exclude_unset=True)
 
     def overridden(self, overrides: Overrides) -> "Policy":
-        return _overridden(self, tuple(overrides.items())) if overrides else self
+        if not overrides:
+            return self
+        hashable = [(name, tuple(each) if type(each) is list else each) for name, each in overrides.items()]
+        return _overridden(self, tuple(hashable))
 
 
 @lru_cache(maxsize=1024)
@@ -107,7 +127,7 @@ def _digest(policy: Policy) -> str:
 
 
 @lru_cache(maxsize=1024)
-def _overridden(base: Policy, overrides: tuple[tuple[str, int | bool | str], ...]) -> Policy:
+def _overridden(base: Policy, overrides: tuple[tuple[str, Setting], ...]) -> Policy:
     # Observing is a promise to stop nothing, so no single workspace can opt out of it.
     promise = {"observe": True} if base.observe else {}
     return Policy.model_validate({**base.model_dump(), **dict(overrides), **promise})

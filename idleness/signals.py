@@ -5,9 +5,23 @@ that came from an agent through `idleness.values.digest`.
 """
 
 from dataclasses import dataclass
+from enum import StrEnum
 from typing import TypeAlias
 
 from idleness.durations import Duration, Instant
+
+
+class WorkKind(StrEnum):
+    """What a lease stands for. That decides its bounds, and what a stop would lose once it has lapsed."""
+
+    OTHER = "other"
+    """Work with no process that we can see, such as a tool call."""
+    JOB = "job"
+    SERVER = "server"
+    HOLD = "hold"
+    """One for as long as a command runs."""
+    TIMER = "timer"
+    QUESTION = "question"
 
 
 @dataclass(frozen=True, slots=True)
@@ -45,6 +59,7 @@ class Opened:
     settles: bool = False
     """The agent will start a turn at `until`, so hold for the settling time beyond it."""
     rings_at: Instant | None = None
+    kind: WorkKind = WorkKind.OTHER
 
 
 @dataclass(frozen=True, slots=True)
@@ -56,10 +71,7 @@ class Progressed:
 
 @dataclass(frozen=True, slots=True)
 class Computed:
-    """A process used real CPU, disk or network.
-
-    That is progress for the leases opened in the turn of its birth.
-    """
+    """A job made progress. So did the leases of its turn that have no process: one may stand for it."""
 
     turn_started_at: Instant
     turn_ended_at: Instant

@@ -77,7 +77,7 @@ def test_the_configuration_example_loads(tmp_path):
 
 def test_every_setting_is_listed_with_its_table_and_default():
     def value(text):
-        plain = {"true": True, "false": False, "auto": "auto"}
+        plain = {"true": True, "false": False, "auto": "auto", "none": ()}
         return plain[text] if text in plain else int(text) if text.isdigit() else parse_duration(text)
 
     assert {name: (place, value(default)) for name, place, default, _ in table(SETTINGS, "Setting")} == {

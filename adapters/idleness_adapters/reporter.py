@@ -17,9 +17,8 @@ import anyio
 import httpx
 
 from idleness import Clock, IdlenessError, Policy, Report, Session, State, SystemClock
-from idleness.durations import SECOND, Duration
+from idleness.durations import SECOND
 from idleness.evidence.reports import as_one
-from idleness.records.backoff import backoff
 from idleness.values import digest
 from idleness_adapters.client.http import (
     RENEW_EVERY,
@@ -29,6 +28,7 @@ from idleness_adapters.client.http import (
     unreachable,
     workspace_path,
 )
+from idleness_adapters.publisher import Publisher
 
 log = logging.getLogger("idleness")
 
@@ -36,9 +36,6 @@ DEFAULT_SESSION = "agent"
 PATIENCE = 2 * SECOND
 """The longest that `acknowledged`, `flush` and leaving the block wait for the service."""
 
-_BURST = SECOND
-_FIRST_RETRY = SECOND // 10
-_LAST_RETRY = 10 * SECOND
 _UNSEEN = Session()
 
 
@@ -65,20 +62,19 @@ class Reporter:
         self._holds = workspace_path(workspace, "holds")
         self._own_hold = workspace_path(workspace, "holds", f"waking-{digest(session)}")
         self._epoch, self._sequence = self.clock.now(), 0
-        self._heartbeat = self._policy.renew_every
         self._sessions: dict[str, Session] = {}
-        self._work, self._cannot_reopen = 0, False
-
-        self._revision = 1
-        """Counts changes of state. `_sent` and `_answered` say how far the service has followed."""
-        self._sent = self._answered = 0
-        self._too_late = False
-        self._urgent = False
-        self._trouble: str | None = None
-        self._stirred, self._progress = asyncio.Event(), asyncio.Condition()
+        self._work, self._too_late = 0, False
+        self._publisher = Publisher(
+            self.clock,
+            lambda: as_one(self._sessions, self._work, self._policy),
+            self._send,
+            _log,
+            between=SECOND,
+            heartbeat=self._policy.renew_every,
+        )
 
     async def __aenter__(self) -> Self:
-        self._task = asyncio.create_task(self._run())
+        self._task = asyncio.create_task(self._publisher.run())
         return self
 
     async def __aexit__(self, *_: object) -> None:
@@ -96,18 +92,19 @@ class Reporter:
         if session is not before:
             self._sessions[session_id] = session
             self._work += session.version != before.version
-            self._changed(urgent=_shape(session) != _shape(before))
+            self.changed(urgent=_shape(session) != _shape(before))
 
     def close_session(self, session_id: str) -> None:
         """Its turn and leases end with it."""
         if self._sessions.pop(session_id, None):
-            self._changed(urgent=True)
+            self.changed(urgent=True)
 
-    def set_cannot_reopen(self, cannot: bool) -> None:
-        """Say whether a stop would lose the conversation. That keeps the workspace awake."""
-        if cannot != self._cannot_reopen:
-            self._cannot_reopen = cannot
-            self._changed(urgent=True)
+    def follow(self, ledger: Callable[[], Session]) -> None:
+        """In place of `update`: ask for one ledger at each report. Say when it has `changed`."""
+        self._publisher.read = ledger
+
+    def changed(self, *, urgent: bool = False) -> None:
+        self._publisher.changed(urgent=urgent)
 
     async def state(self) -> State | None:
         """The workspace's, or None if the service does not say within `PATIENCE`."""
@@ -136,90 +133,51 @@ class Reporter:
         an answer this gives True, and only the runtime's busy answer protects the work.
         """
         if self._too_late:
-            self._changed(urgent=True)  # It may have been woken since.
+            self.changed(urgent=True)  # It may have been woken since.
         return not (await self._caught_up() and self._too_late)
 
     async def flush(self) -> None:
         """Send what has not been sent, waiting at most `PATIENCE`."""
         await self._caught_up()
 
-    def _changed(self, *, urgent: bool) -> None:
-        if urgent or self._revision == self._sent:
-            self._stirred.set()
-        self._revision += 1
-        self._urgent |= urgent
-
     async def _caught_up(self) -> bool:
-        wanted = self._revision
-        if self._answered < wanted and (self._sent < wanted or self._trouble):
-            self._changed(urgent=True)
         with self.clock.move_on_after(PATIENCE):
-            async with self._progress:
-                await self._progress.wait_for(lambda: self._answered >= wanted)
-        return self._answered >= wanted
+            while True:
+                try:
+                    await self._publisher.flush()
+                    return True
+                except Unavailable:
+                    await self.clock.sleep(PATIENCE // 8)
+                except IdlenessError:
+                    break  # A wrong token will be wrong again, so nobody need wait for the retry.
+        return False
 
-    async def _run(self) -> None:
-        failures = 0
-        while True:
-            if await self._attempt():
-                failures, burst = 0, min(_BURST, self._heartbeat)
-                await self._rest(burst, lambda: self._urgent)
-                await self._rest(self._heartbeat - burst, lambda: self._revision > self._sent)
-            else:
-                failures += 1
-                pause = backoff(failures, _FIRST_RETRY, min(_LAST_RETRY, self._heartbeat))
-                await self._rest(pause, lambda: self._urgent)
-
-    async def _rest(self, duration: Duration, over: Callable[[], bool]) -> None:
-        with self.clock.move_on_after(duration):
-            while not over():
-                self._stirred.clear()
-                await self._stirred.wait()
-
-    async def _attempt(self) -> bool:
+    async def _send(self, ledger: Session) -> None:
         try:
-            response = await self._post()
+            response = await self._post(ledger)
             if response.status_code == 404 and (await self._client.put(self._path)).is_success:
-                response = await self._post()
+                response = await self._post(ledger)
         except httpx.HTTPError as error:
-            self._note(unreachable(self._client, error))
-            return False
-
-        stored = response.status_code in (204, 409)
-        refusal = None if stored else error_of(response)
-        self._note(refusal)
+            raise unreachable(self._client, error) from error
         if (every := response.headers.get(RENEW_EVERY, "")).isdecimal():
-            self._heartbeat = max(1, int(every))
-        if not isinstance(refusal, Unavailable):
-            # A wrong token will be wrong again, so nobody need wait for the retry.
-            async with self._progress:
-                self._answered, self._too_late = self._sent, response.status_code == 409
-                self._progress.notify_all()
-        return stored
+            self._publisher.heartbeat = max(1, int(every))
+        if response.status_code not in (204, 409):
+            raise error_of(response)
+        self._too_late = response.status_code == 409
 
-    async def _post(self) -> httpx.Response:
-        self._sent, self._urgent = self._revision, False
+    async def _post(self, ledger: Session) -> httpx.Response:
         self._sequence += 1
-        state = as_one(self._sessions, self._work, self._policy)
-        report = Report.of(
-            state,
-            epoch=self._epoch,
-            sequence=self._sequence,
-            now=self.clock.now(),
-            cannot_reopen=self._cannot_reopen,
-        )
+        report = Report.of(ledger, epoch=self._epoch, sequence=self._sequence, now=self.clock.now())
         return await self._client.post(f"{self._path}/activity", json=report.model_dump(exclude_none=True))
 
-    def _note(self, error: IdlenessError | None) -> None:
-        """Each kind of trouble is logged once, when it begins."""
-        trouble = None if error is None else str(error)
-        if trouble and trouble != self._trouble:
-            log.warning("activity is not being reported: %s", trouble)
-        elif self._trouble and not trouble:
-            log.warning("activity is being reported again")
-        self._trouble = trouble
+
+def _log(trouble: str | None) -> None:
+    if trouble:
+        log.warning("activity is not being reported: %s", trouble)
+    else:
+        log.warning("activity is being reported again")
 
 
 def _shape(session: Session) -> tuple[object, ...]:
     """A change in this can turn the verdict, so it is sent at once."""
-    return session.turn_open, session.turn_started_at, bool(session.leases)
+    return session.turn_open, session.turn_started_at, bool(session.leases), session.losses

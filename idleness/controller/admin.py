@@ -6,6 +6,7 @@ from idleness.controller.claims import CLAIM_LASTS, dequeued, release_snapshot, 
 from idleness.controller.pauses import is_paused, set_paused
 from idleness.controller.repository import Repository, Transaction
 from idleness.controller.tasks import cancel_waits, unbind
+from idleness.decisions.losing import Lost
 from idleness.decisions.verdict import Verdict
 from idleness.errors import Refused
 from idleness.records.queries import Query, Snapshot
@@ -22,15 +23,18 @@ class Admin:
     def __init__(self, repo: Repository, retention: Retention) -> None:
         self._repo, self.retention = repo, retention
 
-    async def record_stop(self, id: str, snapshot: str | None = None) -> Run:
+    async def record_stop(
+        self, id: str, snapshot: str | None = None, *, trigger: Trigger = Trigger.REQUESTED
+    ) -> Run:
         """Something else has stopped the workspace.
 
         A wake will be given `snapshot`. It is never given our last one, which lacks the work done since.
         """
 
         async def decide(tx: Transaction) -> Run:
-            workspace = tx.put(await stopped_outside(tx, await _unclaimed(tx, id), snapshot))
-            return recorded(tx, Kind.OUTSIDE_STOP, workspace)
+            workspace, run = await stopped_outside(tx, await _unclaimed(tx, id), trigger, snapshot)
+            tx.put(workspace)
+            return run
 
         return await self._repo.change(id, decide)
 
@@ -85,13 +89,21 @@ class Admin:
 
         return await self._repo.change(id, decide)
 
-    async def retire(self, id: str) -> None:
-        """Its owner is gone for good: end its runs, and let `gc` delete it in time."""
+    async def retire(self, id: str, trigger: Trigger = Trigger.EXIT) -> None:
+        """Its owner is gone for good: end its runs, and let `gc` delete it in time.
+
+        If anything has ended with it, that leaves a run.
+        """
 
         async def decide(tx: Transaction) -> None:
             workspace = await tx.get(Workspace, id)
             if workspace and workspace.ended_at is None:
                 workspace = await withdrawn(tx, await settled(tx, id, owner_is_dead=True))
+                # Nobody knows when it was killed, but it lived when it last wrote.
+                at = workspace.schedule.written_at if trigger is Trigger.KILLED else None
+                if lost := workspace.lost_by_a_stop(at or tx.now, self._repo.policy_of(workspace)):
+                    run = recorded(tx, Kind.OUTSIDE_STOP, workspace, trigger, lost)
+                    workspace = replace(workspace, totals=workspace.totals.counting(run))
                 stopped = tx.step(workspace, Step.STOPPED_OUTSIDE).demanding(DemandStep.END_WAKE)
                 # Most proxies end asleep, and no wake will come to add that last sleep up.
                 totals = replace(stopped.totals, slept_for=stopped.slept_by(tx.now))
@@ -151,8 +163,16 @@ async def _unclaimed(tx: Transaction, id: str) -> Workspace:
 
 
 async def stopped_outside(
-    tx: Transaction, workspace: Workspace, snapshot: str | None = None, step: Step = Step.STOPPED_OUTSIDE
-) -> Workspace:
+    tx: Transaction,
+    workspace: Workspace,
+    trigger: Trigger,
+    snapshot: str | None = None,
+    step: Step = Step.STOPPED_OUTSIDE,
+) -> tuple[Workspace, Run]:
+    lost = (
+        workspace.lost_by_a_stop(tx.now, tx.repo.policy_of(workspace)) if step is Step.STOPPED_OUTSIDE else ()
+    )
+    run = recorded(tx, Kind.OUTSIDE_STOP, workspace, trigger, lost)
     sleep = workspace.sleep
     superseded = (
         workspace.state.running or workspace.frozen if snapshot is None else snapshot != sleep.snapshot
@@ -160,10 +180,16 @@ async def stopped_outside(
     if superseded:
         await release_snapshot(tx, sleep.snapshot_id)
         workspace = replace(workspace, sleep=replace(sleep, snapshot_id=None, snapshot=snapshot))
-    return tx.step(workspace, step)
+    return tx.step(replace(workspace, totals=workspace.totals.counting(run)), step), run
 
 
-def recorded(tx: Transaction, kind: Kind, workspace: Workspace, trigger: Trigger = Trigger.REQUESTED) -> Run:
+def recorded(
+    tx: Transaction,
+    kind: Kind,
+    workspace: Workspace,
+    trigger: Trigger = Trigger.REQUESTED,
+    lost: tuple[Lost, ...] = (),
+) -> Run:
     """The run that stands for a change to the record alone."""
-    run = tx.new_run(kind, trigger, workspace).admitted(tx.now)
+    run = replace(tx.new_run(kind, trigger, workspace), lost=lost).admitted(tx.now)
     return tx.put(run.begin(Action.RECORD, tx.now).completed(tx.now))

@@ -1,18 +1,16 @@
 """Workspaces, their sessions and their holds: how evidence gets into the store."""
 
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 
 import anyio
 
 from idleness.controller.repository import Repository, Transaction
 from idleness.controller.tasks import bind, cancel_waits, unbind
-from idleness.decisions.depth import Stakes
 from idleness.durations import Duration, Instant
 from idleness.errors import Invalid, NotFound, Refused
 from idleness.evidence.effort import of_report
 from idleness.evidence.ledger import fold, pulled_back, worked
-from idleness.evidence.processes import Detached
 from idleness.evidence.reports import Report, fold_report
 from idleness.evidence.session import Activity, Session
 from idleness.policy import Policy
@@ -31,7 +29,6 @@ from idleness.values import replace
 
 DEFAULT_RUNTIME = "default"
 MAX_SESSIONS = 256
-MAX_DETACHED = 32
 
 
 @dataclass(frozen=True, slots=True)
@@ -109,7 +106,7 @@ class Workspaces:
             elif known.runtime != runtime and known.state is not State.AWAKE:
                 raise Refused(f"workspace {id!r} is {known.state}: wake it before you change its runtime")
             elif known.ended_at is not None:
-                known = replace(known, ended_at=None, state_since=now, sessions={}, cannot_reopen=False)
+                known = replace(known, ended_at=None, state_since=now, sessions={})
                 known = replace(known, sleep_backoff=replace(known.sleep_backoff, failures=0))
                 known = tx.step(known, Step.STARTED_OUTSIDE)
             before, seen = known.registration, known.runtime_facts.seen if runtime == known.runtime else None
@@ -204,10 +201,7 @@ class Workspaces:
         id: str,
         sessions: Mapping[str, Session],
         *,
-        cannot_reopen: bool = False,
-        detached: Sequence[Detached] = (),
         suspended: Duration = 0,
-        stakes: Stakes | None = None,
         proxy: LocalProxy | None = None,
     ) -> None:
         """Store the ledgers of an owner that folds in memory and writes behind.
@@ -221,12 +215,10 @@ class Workspaces:
                 if suspended
                 else workspace.own
             )
-            workspace = replace(
-                workspace, own=own, detached=tuple(detached[:MAX_DETACHED]), stakes=stakes, proxy=proxy
-            )
+            workspace = replace(workspace, own=own, proxy=proxy)
             kept = {name: session for name, session in workspace.sessions.items() if name in sessions}
-            if len(kept) < len(workspace.sessions) or cannot_reopen != workspace.cannot_reopen:
-                workspace = replace(workspace, sessions=kept, cannot_reopen=cannot_reopen).disturbed()
+            if len(kept) < len(workspace.sessions):
+                workspace = replace(workspace, sessions=kept).disturbed()
             # Prompted sessions first: they account for any other work in the same write.
             for name, session in sorted(sessions.items(), key=lambda item: -(item[1].prompted_at or 0)):
                 workspace = workspace.with_session(name, pulled_back(replace(session, finished=()), now), now)
@@ -240,7 +232,7 @@ class Workspaces:
         """Keep the workspace awake, waking it if need be.
 
         With a `duration` the hold lasts that long. Without one it lasts while you repeat the call within
-        each `lease`, up to `max_work`. Mark the repeats as a `renewal`, and they will not undo a release.
+        each `lease`. Mark the repeats as a `renewal`, and they will not undo a release.
         """
 
         def decide(workspace: Workspace, now: Instant) -> Workspace:

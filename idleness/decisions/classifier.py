@@ -7,8 +7,9 @@ from dataclasses import dataclass
 from idleness.decisions.verdict import Blocker, Reason, Verdict
 from idleness.durations import Instant, earliest, latest
 from idleness.evidence.leases import Bound, Lapse
-from idleness.evidence.session import Session, work_clock
+from idleness.evidence.session import Activity, Session, work_clock
 from idleness.policy import Policy
+from idleness.signals import WorkKind
 from idleness.values import replace
 
 _RANK = {reason: rank for rank, reason in enumerate(Reason)}
@@ -35,7 +36,7 @@ class Evidence:
     hurry_at: Instant | None = None
     """When the workspace's life nears its end, so that no idle interval lasts beyond it."""
     may_freeze: bool = False
-    """A sleep would keep its timers and its conversation."""
+    """A sleep would keep its timers and its questions."""
 
 
 def classify_session_idleness(evidence: Evidence, now: Instant, policy: Policy = _DEFAULT) -> Verdict:
@@ -44,9 +45,6 @@ def classify_session_idleness(evidence: Evidence, now: Instant, policy: Policy =
         evidence = dataclasses.replace(evidence, session=_if_frozen(evidence.session, now, policy))
     blockers = list(lease_blockers(evidence.session, now, policy, evidence.resumed_at))
     lapsed = _lapsed(evidence.session, blockers, now, policy)
-    if (said_at := evidence.session.cannot_reopen_at) is not None:
-        until = _after_grace(said_at + policy.lease, said_at, evidence.resumed_at, policy)
-        blockers[:0] = [Blocker(Reason.CANNOT_REOPEN, "agent", until=until)] * (now < until)
     if evidence.child_work is None:
         blockers.append(Blocker(Reason.CHILD_WORK_UNKNOWN, "child_lookup"))
     else:
@@ -83,7 +81,7 @@ def lease_blockers(
     for key, lease in session.leases.items():
         bound, until, limit = lease.outlook(policy)
         if bound is not Bound.UNTIL:
-            until = _after_grace(until, lease.opened_at, resumed_at, policy)
+            until = after_grace(until, lease.opened_at, resumed_at, policy)
         if now < until:
             yield Blocker(
                 Reason.LEASE_ACTIVE,
@@ -91,7 +89,7 @@ def lease_blockers(
                 lease.opened_at,
                 until,
                 bound,
-                max(until, limit),
+                limit and max(until, limit),
                 lease.end_visible,
                 key,
                 program=lease.program,
@@ -107,13 +105,22 @@ def _lapsed(session: Session, holding: Sequence[Blocker], now: Instant, policy: 
 
 
 def _if_frozen(session: Session, now: Instant, policy: Policy) -> Session:
-    """A timer that is further off than `idle_after` is an alarm, and holds nothing."""
-    near = {
-        key: lease.as_alarm()
-        for key, lease in session.leases.items()
-        if (lease.rings_at or now) <= now + policy.idle_after
-    }
-    return replace(session, leases=near, cannot_reopen_at=None)
+    """What a freeze keeps need not hold.
+
+    That is a timer which is further off than `idle_after`, and a question, with the turn that waits for its
+    answer, once it has been open for `ceiling`.
+    """
+    if not session.leases:
+        return session
+    holding, activity = {}, session.activity
+    for key, lease in session.leases.items():
+        if lease.kind is WorkKind.QUESTION:
+            activity = Activity.IDLE
+            if now < lease.progress_at + policy.ceiling:
+                holding[key] = replace(lease, patient=False)
+        elif (lease.rings_at or now) <= now + policy.idle_after:
+            holding[key] = lease.as_alarm()
+    return replace(session, leases=holding, activity=activity)
 
 
 def _turn(evidence: Evidence, now: Instant, policy: Policy) -> Blocker:
@@ -129,13 +136,13 @@ def _turn(evidence: Evidence, now: Instant, policy: Policy) -> Blocker:
     if session.turn_open and evidence.task_done:
         if quiet_since is None:
             return _UNKNOWN
-        until = _after_grace(quiet_since + policy.idle_after, quiet_since, evidence.resumed_at, policy)
+        until = after_grace(quiet_since + policy.idle_after, quiet_since, evidence.resumed_at, policy)
         reason = Reason.TURN_ACTIVE if now < until else Reason.COMPLETED_TURN_STALE
         return Blocker(reason, "prompt", opened_at, until)
     if session.turn_open:
         if work_at is None or not policy.stale_turn:
             return Blocker(Reason.TURN_ACTIVE, "prompt", opened_at)
-        until = _after_grace(work_at + policy.stale_turn, work_at, evidence.resumed_at, policy)
+        until = after_grace(work_at + policy.stale_turn, work_at, evidence.resumed_at, policy)
         return Blocker(Reason.TURN_ACTIVE if now < until else Reason.TURN_STALE, "prompt", opened_at, until)
     if evidence.task_done or evidence.requested:
         return Blocker(Reason.IDLE, "prompt")
@@ -146,7 +153,7 @@ def _turn(evidence: Evidence, now: Instant, policy: Policy) -> Blocker:
     return Blocker(reason, "idle_after", quiet_since, until)
 
 
-def _after_grace(ends_at: Instant, began_at: Instant, resumed_at: Instant | None, policy: Policy) -> Instant:
+def after_grace(ends_at: Instant, began_at: Instant, resumed_at: Instant | None, policy: Policy) -> Instant:
     """Give work that began before a suspend or an outage one whole `lease` to be heard from."""
     if resumed_at is None or began_at >= resumed_at:
         return ends_at

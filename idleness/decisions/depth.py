@@ -1,16 +1,22 @@
-"""How deeply to sleep.
+"""How deeply to sleep, given what a stop would lose.
 
 A stop frees everything, and forgets what lives only in a process. A freeze forgets nothing.
+
+| A stop would lose | Under `auto` | Where nothing can freeze | After `max_frozen` |
+| --- | --- | --- | --- |
+| nothing, or only what `may_lose` lists | stop | stop | |
+| a permission | freeze | stop, since asking again is safe | stop |
+| any other named loss | freeze | stay awake | stop |
+| something for good | freeze | stay awake | no change |
 """
 
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass
 from enum import StrEnum
 
-from idleness.decisions.classifier import Evidence, classify_session_idleness
-from idleness.decisions.verdict import Reason, Verdict
+from idleness.decisions.verdict import Blocker, Reason
 from idleness.durations import Instant
-from idleness.evidence.session import Session
+from idleness.losses import Loss
 from idleness.policy import Policy, SleepMode
 from idleness.values import Value
 
@@ -20,42 +26,22 @@ class Depth(StrEnum):
     FROZEN = "frozen"
 
 
-class Loss(StrEnum):
-    """What a stop is known to lose."""
-
-    CONVERSATION = "conversation"
-    TIMER = "timer"
-    PERMISSION = "permission"
-    PROCESS = "process"
-
-    @property
-    def for_good(self) -> bool:
-        """Nobody could bring it back, so it is worth all the memory that a freeze may keep."""
-        return self in (Loss.CONVERSATION, Loss.TIMER)
-
-
 class DepthReason(StrEnum):
     """Why a sleep has its depth."""
 
     SLEEP_MODE = "sleep_mode"
     NO_FREEZE = "runtime_cannot_freeze"
-    NOT_LOCAL = "not_local"
     NO_KNOWN_LOSS = "no_known_loss"
     KNOWN_LOSS = "known_loss"
-    NO_SWAP = "no_swap"
+    MAY_LOSE = "may_lose"
+    FORCED = "forced"
     OPEN_TURN = "open_turn"
     MAX_FROZEN = "max_frozen"
     MAX_AWAKE = "max_awake"
     OUTSIDE = "outside"
-
-
-@dataclass(frozen=True)
-class Stakes(Value):
-    """What only a proxy beside the agent can know. Without it, `auto` stops."""
-
-    losses: tuple[Loss, ...] = ()
-    swap: bool = False
-    """There is room to page the agent out. Without that, a freeze frees almost nothing."""
+    # Only in what 0.1.0 stored.
+    NOT_LOCAL = "not_local"
+    NO_SWAP = "no_swap"
 
 
 @dataclass(frozen=True)
@@ -73,64 +59,57 @@ class DepthChoice(Value):
         )
 
 
-def may_freeze(policy: Policy, has_freeze: bool, stakes: Stakes | None) -> bool:
-    """If so, nothing that would be lost for good needs to keep the workspace awake."""
-    return has_freeze and (
-        policy.sleep_mode is SleepMode.FREEZE or (policy.sleep_mode is SleepMode.AUTO and bool(stakes))
-    )
+def to_keep(losses: Collection[Loss], policy: Policy) -> list[Loss]:
+    """Those that the policy does not accept. No setting accepts the loss of a conversation."""
+    if policy.sleep_mode is SleepMode.STOP:
+        return [each for each in losses if each is Loss.CONVERSATION]
+    return [each for each in losses if each not in policy.may_lose]
+
+
+def may_freeze(policy: Policy, has_freeze: bool, losses: Collection[Loss] = ()) -> bool:
+    return has_freeze and policy.sleep_mode is not SleepMode.STOP and Loss.UNSEEN not in losses
 
 
 def choose_depth(
     policy: Policy,
     has_freeze: bool,
-    stakes: Stakes | None,
     losses: Collection[Loss] = (),
     *,
     stop_for: DepthReason | None = None,
     forced: bool = False,
 ) -> DepthChoice:
-    """The one rule.
+    """Of a sleep that goes ahead. `stop_for` is a reason to stop, which yields to what must be kept."""
+    lost = tuple(each for each in Loss if each in losses)
+    kept = to_keep(lost, policy)
+    if forced and stop_for:
+        kept = []
+    elif forced or stop_for is DepthReason.MAX_FROZEN:
+        kept = [each for each in kept if each.for_good]
 
-    `stop_for` is a reason to stop, which yields to a loss for good unless the sleep is `forced`.
-    """
-    lost = tuple(each for each in Loss if each in losses or (stakes and each in stakes.losses))
     if policy.sleep_mode is SleepMode.STOP:
         return DepthChoice(Depth.STOPPED, DepthReason.SLEEP_MODE, lost)
-    if policy.sleep_mode is SleepMode.AUTO and not lost:
-        return DepthChoice(Depth.STOPPED, DepthReason.NO_KNOWN_LOSS)
-    if not may_freeze(policy, has_freeze, stakes):
-        return DepthChoice(
-            Depth.STOPPED, DepthReason.NOT_LOCAL if has_freeze else DepthReason.NO_FREEZE, lost
-        )
-    if any(each.for_good for each in lost) and not (stop_for and forced):
+    if policy.sleep_mode is SleepMode.AUTO and not to_keep(lost, policy):
+        return DepthChoice(Depth.STOPPED, DepthReason.MAY_LOSE if lost else DepthReason.NO_KNOWN_LOSS, lost)
+    if not may_freeze(policy, has_freeze, lost):
+        return DepthChoice(Depth.STOPPED, DepthReason.NO_FREEZE, lost)
+    if kept:
         return DepthChoice(Depth.FROZEN, DepthReason.KNOWN_LOSS, lost)
-    if stop_for:
-        return DepthChoice(Depth.STOPPED, stop_for, lost)
-    if policy.sleep_mode is SleepMode.FREEZE:
-        return DepthChoice(Depth.FROZEN, DepthReason.SLEEP_MODE, lost)
-    return (
-        DepthChoice(Depth.FROZEN, DepthReason.KNOWN_LOSS, lost)
-        if stakes and stakes.swap
-        else DepthChoice(Depth.STOPPED, DepthReason.NO_SWAP, lost)
-    )
+    if stop_for or policy.sleep_mode is SleepMode.AUTO:
+        return DepthChoice(Depth.STOPPED, stop_for or DepthReason.FORCED, lost)
+    return DepthChoice(Depth.FROZEN, DepthReason.SLEEP_MODE, lost)
 
 
-def closable(
-    sessions: Mapping[str, tuple[Session, Instant | None]], now: Instant, policy: Policy
-) -> dict[str, Verdict]:
-    """Those of one agent that are idle while a sibling is not. Each comes with when the client last used it.
+def kept_awake(
+    losses: Mapping[Loss, Instant | None], idle_at: Instant, now: Instant, policy: Policy
+) -> Iterator[Blocker]:
+    """Where nothing can freeze, staying awake takes the place of that.
 
-    To a session, being closed is a stop. So under `freeze` it waits as long as a frozen workspace would.
+    Each loss comes with when it stops being believed, if its reporter says no more. A freeze would have
+    begun at `idle_at`.
     """
-    if policy.observe or (policy.sleep_mode is SleepMode.FREEZE and not policy.max_frozen):
-        return {}
-
-    def judge(name: str, at: Instant) -> Verdict:
-        session, used_at = sessions[name]
-        return classify_session_idleness(Evidence(session, workspace_work_at=used_at), at, policy)
-
-    if all(judge(name, now).idle for name in sessions):
-        return {}
-    since = now - policy.max_frozen if policy.sleep_mode is SleepMode.FREEZE else now
-    verdicts = {name: judge(name, now) for name in sessions if judge(name, since).reason is Reason.IDLE}
-    return {name: verdict for name, verdict in verdicts.items() if verdict.idle and not verdict.lapsed}
+    for loss in to_keep(losses, policy):
+        limit = idle_at + policy.max_frozen if policy.max_frozen and not loss.for_good else None
+        until = min(filter(None, (limit, losses[loss])), default=None)
+        if loss is not Loss.PERMISSION and now < (until or now + 1):
+            reason = Reason.CANNOT_REOPEN if loss is Loss.CONVERSATION else Reason.STOP_WOULD_LOSE
+            yield Blocker(reason, "agent" if loss is Loss.CONVERSATION else loss, until=until, limit=limit)

@@ -18,6 +18,7 @@ class Reason(StrEnum):
     CHILD_WORK_ACTIVE = "child_work_active"
     TURN_UNKNOWN = "prompt_turn_unknown"
     TURN_ACTIVE = "prompt_turn_active"
+    STOP_WOULD_LOSE = "stop_would_lose"
     IDLE_INTERVAL_PENDING = "idle_interval_pending"
     TURN_STALE = "prompt_turn_stale"
     COMPLETED_TURN_STALE = "completed_prompt_stale"
@@ -49,7 +50,7 @@ class Blocker(Value):
     bound: Bound | None = None
     """For a lease: what would end it at `until`."""
     limit: Instant | None = None
-    """For a lease: when it ends if it is renewed, but makes no progress."""
+    """When it ends if it is renewed, but makes no progress. None if it then never does."""
     end_visible: bool = True
     id: str | None = None
     """The lease's key, the task's id or the wait's id."""

@@ -1,6 +1,5 @@
 """Telling a build from a dev server, which look the same on the wire, by what they use."""
 
-from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 
 from idleness.durations import SECOND, Duration, Instant
@@ -96,26 +95,9 @@ class Usage:
     cpu_seconds: float
     disk_bytes: int
     network_bytes: int = 0
+    output_bytes: int = 0
+    """All that it has written, to a pipe, a terminal or a file."""
 
     @property
     def effort(self) -> Effort:
         return Effort(self.cpu_seconds, self.disk_bytes, self.network_bytes)
-
-
-def worked(
-    before: Mapping[int, Usage], after: Mapping[int, Usage], elapsed: Duration, since: Instant, until: Instant
-) -> bool:
-    """Whether the processes born in that span, and their descendants, did real work between two measures."""
-    used = Effort()
-    for pid, now in after.items():
-        if any(since <= each.born_at <= until for each in _lineage(pid, after)):
-            used += now.effort.since(before[pid].effort if pid in before else Effort())
-    return used.is_progress(elapsed)
-
-
-def _lineage(pid: int, usage: Mapping[int, Usage]) -> Iterable[Usage]:
-    for _ in usage:  # Bounded, in case reused pids form a loop.
-        if pid not in usage:
-            return
-        yield usage[pid]
-        pid = usage[pid].parent

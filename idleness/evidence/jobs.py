@@ -1,152 +1,178 @@
-"""Turning successive looks at an agent's processes into signals: leases on commands, and progress."""
+"""Turning successive looks at an agent's processes into leases on its jobs and servers."""
 
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
-from idleness.durations import Duration, Instant
-from idleness.evidence import effort
-from idleness.evidence.processes import Detached, Process, Processes, ToolUse, commands, program_of
+from idleness.durations import Instant
+from idleness.evidence.effort import Effort, measure_every
+from idleness.evidence.processes import Process, Survey
+from idleness.evidence.roles import Origin, Purpose, Roles, roles_in, serving
+from idleness.evidence.session import Session
 from idleness.policy import Policy
-from idleness.signals import Computed, Named, Opened, Progressed, Released, Settling, Signal
+from idleness.signals import Computed, Named, Opened, Progressed, Released, Settling, Signal, WorkKind
 from idleness.values import digest
 
-COMMAND = "command"
-"""The source of their leases."""
 MOST_COST = 0.007
 """Of one core."""
 
-
-@dataclass(frozen=True, slots=True)
-class Survey:
-    """One look."""
-
-    at: Instant
-    agent: int
-    processes: Processes
-    tied: Collection[int]
-    spared: tuple[Detached, ...] = ()
-    """What a sleep would leave running."""
-    cost: Duration = 0
-    """Of CPU."""
+Turn = tuple[str, Instant, Instant]
+"""One that still has leases: its session, its start, and the moment before the next began."""
 
 
 @dataclass(frozen=True, slots=True)
-class Command:
-    """All that one use of a tool has left running."""
+class Job:
+    """The processes of one origin that are a server, or those that are not."""
 
-    use: ToolUse
+    origin: Origin
+    kind: WorkKind
     processes: Sequence[Process]
 
     @property
     def key(self) -> str:
-        """Of the lease that it has once its call has ended."""
-        return digest(COMMAND, self.use.key, self.use.since)
+        return digest(self.kind.value, self.origin.key, self.origin.since)
+
+    @property
+    def program(self) -> str:
+        """What a person would call it: its first process that is no shell."""
+        return min(self.processes, key=lambda each: (each.is_shell, each.usage.born_at, each.pid)).program
+
+    def progressed(self, before: Survey, now: Instant) -> bool:
+        """A server logs for ever, so its output does not count. Being used does, as network."""
+        used, printed = Effort(), False
+        for each in self.processes:
+            earlier = before.processes.get(each.pid)
+            used += each.usage.effort.since(earlier.usage.effort if earlier else Effort())
+            printed |= _wrote(each, before)
+        return used.is_progress(now - before.at) or (printed and self.kind is WorkKind.JOB)
 
 
 class Jobs:
-    """Follows the commands of one agent process. It does no I/O."""
+    """Follows those of one agent process. It does no I/O."""
 
     def __init__(self, policy: Policy) -> None:
         self._policy = policy
-        self.running: dict[str, Command] = {}
+        self.running: dict[str, Job] = {}
+        self.roles = Roles()
+        self.latest = Survey(0, 0, {}, ())
+        self.asked_helpers: set[str] = set()
+        """The sessions in which a call of no known kind was answered by a helper, as by an MCP server."""
         self.affordable_at: Instant = 0
         """No look should come sooner, unless a gate needs it. In a large tree, that keeps the cost down."""
-        self._last: Survey | None = None
-        self._leased: dict[str, str] = {}
-        """The session of each lease that is open."""
-
-    def look(
-        self,
-        survey: Survey,
-        uses: Sequence[ToolUse],
-        turns: Sequence[tuple[str, Instant, Instant]],
-        *,
-        leasing: bool,
-    ) -> list[tuple[str, Signal]]:
-        """The signals, each with its session.
-
-        `turns` are those that still have leases. Without `leasing`, the agent tells of its tasks itself, and
-        commands are only named.
-        """
-        self.running = self._find(survey, uses)
-        signals = list(self._leases(leasing))
-        if survey.at >= self.measure_at:  # Over a moment, one ping would be a high rate.
-            signals += self._progress(survey, turns)
-            self._last = survey
-        self.affordable_at = survey.at + min(round(survey.cost / MOST_COST), self._policy.ceiling // 2)
-        return signals
+        self._measured: Survey | None = None
 
     @property
     def measure_at(self) -> Instant:
         """When to look for progress again."""
-        return (
-            max(self._last.at + effort.measure_every(self._policy), self.affordable_at) if self._last else 0
+        measured_at = self._measured.at if self._measured else 0
+        return max(measured_at + measure_every(self._policy), self.affordable_at)
+
+    def shell_has_left(self, folders: Collection[str | None]) -> bool:
+        """Whether a shell that the agent keeps is in none of these, nor in the agent's own."""
+        processes = self.latest.processes
+        usual = {None, *folders, *(processes[pid].folder for pid in self.roles.own if pid in processes)}
+        return any(processes[pid].folder not in usual for pid in self.roles.shells)
+
+    def look(
+        self,
+        survey: Survey,
+        origins: Sequence[Origin],
+        ledgers: Mapping[str, Session],
+        turns: Sequence[Turn] = (),
+        own_programs: tuple[str, ...] = (),
+        homeless: str = "",
+    ) -> list[tuple[str, Signal]]:
+        """The signals that bring `ledgers` into line with it, each with its session.
+
+        The jobs of a session that has been closed count for the session `homeless`.
+        """
+        before, self.roles = (
+            self.running,
+            roles_in(survey, origins, self._known(survey, origins), own_programs),
         )
+        self.running = {job.key: job for job in _grouped(survey, self.roles.jobs)}
+        self._note_answers(survey, origins)
+        homes = {
+            key: job.origin.session if job.origin.session in ledgers else homeless
+            for key, job in self.running.items()
+        }
+        signals = [*self._begun(homes), *self._ended(survey, before, homes, ledgers)]
+        if survey.at >= self.measure_at:  # Over a moment, one ping would be a high rate.
+            signals += self._progress(survey, homes, turns)
+            self._measured = survey
+        self.latest = survey
+        self.affordable_at = survey.at + min(round(survey.cost / MOST_COST), self._policy.ceiling // 2)
+        return signals
 
-    def pids(self, survey: Survey, turns: Sequence[tuple[str, Instant, Instant]]) -> set[int]:
-        """The processes whose work would be progress."""
-        under = _under_the_agent(survey).values()
-        born = (
-            each for each in under if any(since <= each.usage.born_at <= until for _, since, until in turns)
-        )
+    def _known(self, survey: Survey, origins: Sequence[Origin]) -> dict[int, Origin]:
+        fresh = {(each.key, each.since): each for each in origins}
         return {
-            each.pid for each in (*born, *(p for command in self.running.values() for p in command.processes))
+            pid: fresh.get((origin.key, origin.since), origin)
+            for pid, origin in self.roles.jobs.items()
+            if _lives(self.latest.processes[pid], survey)
         }
 
-    def _find(self, survey: Survey, uses: Sequence[ToolUse]) -> dict[str, Command]:
-        latest = {(use.key, use.since): use for use in uses}
-        known = {
-            process.pid: latest.get((command.use.key, command.use.since), command.use)
-            for command in self.running.values()
-            for process in command.processes
-            if (now := survey.processes.get(process.pid)) and now.usage.born_at == process.usage.born_at
-        }
-        grouped: dict[ToolUse, list[Process]] = {}
-        for pid, use in commands(survey.processes, {*survey.tied} - {survey.agent}, uses, known).items():
-            grouped.setdefault(use, []).append(survey.processes[pid])
-        return {
-            (command := Command(*each)).key: command
-            for each in sorted(grouped.items(), key=lambda each: each[0].since)
-        }
+    def _note_answers(self, survey: Survey, origins: Sequence[Origin]) -> None:
+        calls = [each for each in origins if each.covers(self.latest.at, survey.at)]
+        for helper in (survey.processes[pid] for pid in self.roles.spoken_to):
+            born_at = helper.usage.born_at
+            for_files = any(
+                each.purpose is Purpose.FILES and each.covers(born_at, born_at) for each in origins
+            )
+            if not for_files and _wrote(helper, self.latest):
+                self.asked_helpers.update(each.session for each in calls if each.purpose is Purpose.OTHER)
 
-    def _leases(self, leasing: bool) -> Iterator[tuple[str, Signal]]:
-        for key in self._leased.keys() - self.running.keys():
-            session = self._leased.pop(key)
-            yield from ((session, Settling()), (session, Released(key)))
-        for key, command in self.running.items():
-            use = command.use
-            if leasing and use.until is not None and key not in self._leased:
-                self._leased[key] = use.session
-                yield use.session, Opened(key, COMMAND)
-                if use.guess:
-                    yield use.session, Released(use.guess, reusable=True)
-            yield use.session, Named(key if key in self._leased else use.key, program_of(command.processes))
+    def _begun(self, homes: Mapping[str, str]) -> Iterator[tuple[str, Signal]]:
+        for key, job in self.running.items():
+            yield homes[key], Opened(key, job.kind.value, kind=job.kind)
+            yield homes[key], Named(key, job.program)
+            if job.origin.guess:
+                yield homes[key], Released(job.origin.guess, reusable=True)
+
+    def _ended(
+        self,
+        survey: Survey,
+        before: Mapping[str, Job],
+        homes: Mapping[str, str],
+        ledgers: Mapping[str, Session],
+    ) -> Iterator[tuple[str, Signal]]:
+        for session, ledger in ledgers.items():
+            for key, lease in ledger.leases.items():
+                if lease.kind in (WorkKind.JOB, WorkKind.SERVER) and homes.get(key) != session:
+                    # The agent may start a turn when its background work ends.
+                    job = before.get(key)
+                    if job and job.origin.until and not any(_lives(each, survey) for each in job.processes):
+                        yield session, Settling()
+                    yield session, Released(key, reusable=True)
 
     def _progress(
-        self, survey: Survey, turns: Sequence[tuple[str, Instant, Instant]]
+        self, survey: Survey, homes: Mapping[str, str], turns: Sequence[Turn]
     ) -> Iterator[tuple[str, Signal]]:
-        if self._last is None:
-            return
-        before, elapsed = _usage(self._last.processes), survey.at - self._last.at
-        for key, session in self._leased.items():
-            own = {each.pid: each.usage for each in self.running[key].processes}
-            if effort.worked(before, own, elapsed, 0, survey.at):
-                yield session, Progressed(key)
-        after = _usage(_under_the_agent(survey))
-        for session, since, until in turns:
-            if effort.worked(before, after, elapsed, since, until):
-                yield session, Computed(since, until)
+        for key, job in self.running.items():
+            if self._measured and job.progressed(self._measured, survey.at):
+                yield homes[key], Progressed(key)
+                born_at = max(job.origin.since, job.processes[0].usage.born_at)
+                for session, since, until in turns:
+                    if session == homes[key] and since <= born_at <= until:
+                        yield session, Computed(since, until)
 
 
-def _under_the_agent(survey: Survey) -> Processes:
-    """An agent's own tasks may lead their own sessions, and so look detached. Only orphans are left out."""
-    found = {pid: survey.processes[pid] for pid in survey.tied}
-    while more := {
-        pid: each for pid, each in survey.processes.items() if each.parent in found and pid not in found
-    }:
-        found |= more
-    return found
+def _grouped(survey: Survey, origins: Mapping[int, Origin]) -> Iterator[Job]:
+    families: dict[Origin, list[Process]] = {}
+    for pid, origin in origins.items():
+        families.setdefault(origin, []).append(survey.processes[pid])
+    for origin, family in sorted(families.items(), key=lambda each: each[0].since):
+        # What an MCP call leaves running, such as a browser, waits for the next call as a server does.
+        servers = {each.pid for each in family} if origin.purpose is Purpose.MCP else serving(family)
+        for kind in WorkKind.JOB, WorkKind.SERVER:
+            if part := [each for each in family if (each.pid in servers) == (kind is WorkKind.SERVER)]:
+                yield Job(origin, kind, part)
 
 
-def _usage(processes: Processes) -> Mapping[int, effort.Usage]:
-    return {pid: each.usage for pid, each in processes.items()}
+def _lives(process: Process, survey: Survey) -> bool:
+    now = survey.processes.get(process.pid)
+    return now is not None and now.usage.born_at == process.usage.born_at
+
+
+def _wrote(process: Process, before: Survey) -> bool:
+    earlier = before.processes.get(process.pid)
+    return process.usage.output_bytes > (earlier.usage.output_bytes if earlier else 0)

@@ -4,8 +4,19 @@ from dataclasses import dataclass
 from enum import StrEnum
 
 from idleness.durations import Duration, Instant
+from idleness.losses import Loss
 from idleness.policy import Policy
+from idleness.signals import WorkKind
 from idleness.values import Value, replace
+
+_NEVER: Instant = 2**53
+_LOSSES = {
+    WorkKind.JOB: Loss.JOB,
+    WorkKind.SERVER: Loss.SERVER,
+    WorkKind.TIMER: Loss.TIMER,
+    WorkKind.QUESTION: Loss.QUESTION,
+}
+_SEEN_TO_RUN = WorkKind.JOB, WorkKind.SERVER, WorkKind.HOLD
 
 
 class Bound(StrEnum):
@@ -19,7 +30,10 @@ class Bound(StrEnum):
 
 @dataclass(frozen=True)
 class Lease(Value):
-    """A claim that one unit of work will return to the agent."""
+    """A claim that one unit of work will return to the agent.
+
+    A bound ends its hold on being awake, and never the work: `loss` says what a stop would still end.
+    """
 
     source: str
     opened_at: Instant
@@ -38,8 +52,12 @@ class Lease(Value):
     """How much of its life the machine spent suspended."""
     rings_at: Instant | None = None
     """For an agent's own timer: the earliest that it can fire. Until then the agent may as well be frozen."""
+    kind: WorkKind = WorkKind.OTHER
 
     def spent_at(self, policy: Policy) -> Instant:
+        """`max_work` is for work that may only seem to go on. A process that we can see really does."""
+        if self.kind in _SEEN_TO_RUN:
+            return _NEVER
         return self.opened_at + self.suspended + policy.max_work
 
     def as_alarm(self) -> "Lease":
@@ -56,27 +74,27 @@ class Lease(Value):
             return {Bound.UNTIL: self.until, **bounds}
         # Renewal proves only that the reporter lives, so it cannot move the other two.
         if not self.patient:
-            bounds[Bound.CEILING] = self.progress_at + policy.ceiling
+            patience = policy.max_work if self.kind is WorkKind.JOB else policy.ceiling
+            bounds[Bound.CEILING] = self.progress_at + patience
         bounds[Bound.EXPIRY] = self.renewed_at + policy.lease
         return bounds
 
     def ends_at(self, policy: Policy) -> Instant:
         return min(self.bounds(policy).values())
 
-    def outlook(self, policy: Policy) -> tuple[Bound, Instant, Instant]:
-        """Its `bound`, when that comes, and its `limit`."""
+    def outlook(self, policy: Policy) -> tuple[Bound, Instant, Instant | None]:
+        """The bound that comes first, when, and its end if it is renewed for ever but makes no progress."""
         bounds = self.bounds(policy)
         first = min(bounds, key=bounds.__getitem__)
         ends_at = bounds[first]
         bounds.pop(Bound.EXPIRY, None)
-        return first, ends_at, min(bounds.values())
+        limit = min(bounds.values())
+        return first, ends_at, None if limit == _NEVER else limit
 
     def limit(self, policy: Policy) -> Instant:
-        """When it ends if it is renewed for ever, but makes no progress."""
-        return self.outlook(policy)[2]
+        return self.outlook(policy)[2] or _NEVER
 
     def bound(self, policy: Policy) -> Bound:
-        """The bound that comes first."""
         return self.outlook(policy)[0]
 
     def is_live(self, now: Instant, policy: Policy) -> bool:
@@ -85,6 +103,16 @@ class Lease(Value):
     def is_spent(self, now: Instant, policy: Policy) -> bool:
         """Whether it has ended in a way that nothing can revive."""
         return now >= self.spent_at(policy) or (self.until is not None and now >= self.until)
+
+    def is_over(self, now: Instant, policy: Policy) -> bool:
+        """Whether it can be forgotten: it is spent, and stands for nothing that a stop would lose."""
+        return self.is_spent(now, policy) and not self.loss(now)
+
+    def loss(self, now: Instant) -> Loss | None:
+        """What a stop would end, whether or not it still holds."""
+        if self.until is not None and now >= self.until:
+            return None
+        return Loss.TIMER if self.rings_at else _LOSSES.get(self.kind)
 
     def released_at(self, now: Instant, policy: Policy) -> Instant | None:
         """When it reached its fixed end, if it has. That is a release, and so it is work."""

@@ -26,11 +26,15 @@ from idleness.signals import (
     Signal,
     TurnEnded,
     TurnStarted,
+    WorkKind,
 )
 from idleness.values import replace
 
 MAX_LEASES = 256
-"""Live work beyond this many leases shares one more, under the key `OVERFLOW`."""
+"""Live work beyond this many leases shares one more, under the key `OVERFLOW`.
+
+Work of a known kind has as much room again, so that a flood of calls cannot hide a job or a timer.
+"""
 REMEMBERED = 4096
 """At least this many finished keys are remembered."""
 PAST = 16
@@ -69,7 +73,8 @@ def fold(session: Session, signal: Signal, now: Instant, policy: Policy) -> Sess
         case TurnEnded():
             return enter(session, Activity.IDLE, now)
         case Computed(since, until):
-            born = [key for key, lease in session.leases.items() if since <= lease.opened_at <= until]
+            unseen = {key: each for key, each in session.leases.items() if each.kind is WorkKind.OTHER}
+            born = [key for key, lease in unseen.items() if since <= lease.opened_at <= until]
             return _progress(session, born, now, policy)
         case Named(key, program):
             lease = session.leases.get(key)
@@ -111,7 +116,7 @@ def pulled_back(session: Session, now: Instant) -> Session:
             return after
         return replace(after, until=lease.until - ahead, rings_at=lease.rings_at and lease.rings_at - ahead)
 
-    own = "activity_at", "work_at", "turn_started_at", "prompted_at", "task_ended_at", "cannot_reopen_at"
+    own = "activity_at", "work_at", "turn_started_at", "prompted_at", "task_ended_at", "losses_at"
     parts = {
         "leases": {key: moved(lease) for key, lease in session.leases.items()},
         "past": tuple([past(each, "since", "until") for each in session.past]),
@@ -159,9 +164,10 @@ def _open(session: Session, signal: Opened, now: Instant, policy: Policy) -> Ses
         )
     if _has_finished(session, key):
         return session
-    if len(session.leases) >= MAX_LEASES:
+    room = MAX_LEASES if signal.kind is WorkKind.OTHER else 2 * MAX_LEASES
+    if len(session.leases) >= room:
         session = _drop_spent(session, now, policy)
-    if len(session.leases) >= MAX_LEASES:
+    if len(session.leases) >= room:
         # Nobody counts the work in it, so no release can end it: it holds to the ceiling.
         shared = session.leases.get(OVERFLOW) or Lease(OVERFLOW, now, now, now, end_visible=False)
         key, lease = OVERFLOW, replace(shared, progress_at=now, renewed_at=now)
@@ -176,6 +182,7 @@ def _open(session: Session, signal: Opened, now: Instant, policy: Policy) -> Ses
             signal.patient,
             signal.end_visible,
             rings_at=signal.rings_at,
+            kind=signal.kind,
         )
     return worked(session, now, leases={**session.leases, key: lease})
 
@@ -240,7 +247,7 @@ def _resume(session: Session, after: Duration, now: Instant, policy: Policy) -> 
 def _drop_spent(session: Session, now: Instant, policy: Policy) -> Session:
     leases, finished = dict(session.leases), session.finished
     for key, lease in session.leases.items():
-        if lease.as_alarm().is_spent(now, policy):
+        if lease.is_over(now, policy):
             del leases[key]
             finished = _finish(finished, key)
     return replace(session, leases=leases, finished=finished, work_at=work_clock(session, now, policy))
@@ -260,7 +267,8 @@ def _end_agent(session: Session, now: Instant, policy: Policy) -> Session:
         turn_started_at=None,
         leases={},
         finished=(),
-        cannot_reopen_at=None,
+        losses=(),
+        losses_at=None,
         past=past,
         heard=session.heard and replace(session.heard, at=None),
     )

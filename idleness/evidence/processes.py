@@ -1,10 +1,7 @@
-"""What the processes under an agent are to it, judged from one look at them.
+"""One look at the processes under an agent, and which of them are still its own.
 
-| A process | Counts as | A sleep |
-| --- | --- | --- |
-| the agent's own, and its MCP and language servers | nothing | ends it |
-| a *command*: started by a tool, and still tied to the agent | a lease | ends it once that lapses |
-| *detached*: it has left the agent, and shares no pipe with it | nothing | leaves it alone |
+A process is *tied* to the agent while it has not left it, or shares a pipe with it. A sleep freezes or ends
+those. The rest are *detached*, and are left alone.
 """
 
 import re
@@ -12,14 +9,15 @@ from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import TypeAlias
 
-from idleness.durations import SECOND, Instant
+from idleness.durations import Duration, Instant
 from idleness.evidence.effort import Usage
 from idleness.values import Value
 
-SLACK = SECOND
-"""A process may be born this long before its call is announced, or after it is said to have ended."""
-
 _SHELLS = ("sh", "bash", "dash", "zsh", "ksh", "fish")
+_GO_BETWEENS = (
+    *("docker", "docker-compose", "podman", "podman-compose", "nerdctl", "devcontainer"),
+    *("kubectl", "oc", "ssh", "lxc", "incus"),
+)
 _WORD = re.compile(r"[\w.+][\w.+-]*", re.ASCII)
 
 
@@ -33,6 +31,11 @@ class Process:
     """The pipe, socket pair or terminal on each, by a name that both its ends share."""
     channels: Collection[str] = ()
     """Those on its other descriptors."""
+    listens: bool = False
+    awaits_input: bool = False
+    """It has been seen to wait on its standard input."""
+    folder: str | None = None
+    """Only of the agent, and of a shell that awaits commands."""
 
     @property
     def parent(self) -> int:
@@ -40,13 +43,16 @@ class Process:
 
     @property
     def program(self) -> str:
-        """Never an argument, which may be a secret, even where a program has joined them to its name."""
-        path = next(iter("".join(self.arguments[:1]).split()), "")
-        return "".join(_WORD.findall(path.rpartition("/")[2])[:1])[:32] or "?"
+        return program_in(self.arguments)
 
     @property
     def is_shell(self) -> bool:
         return self.program in _SHELLS
+
+    @property
+    def runs_a_script(self) -> bool:
+        """As with `sh -c` or `bash -lc`."""
+        return self.is_shell and any(re.fullmatch(r"-[a-z]*c[a-z]*", each) for each in self.arguments[1:])
 
     @property
     def awaits_commands(self) -> bool:
@@ -68,25 +74,39 @@ class Detached(Value):
 
 
 @dataclass(frozen=True, slots=True)
-class ToolUse:
-    """A call of a tool that can start a command."""
-
-    session: str
-    key: str
-    since: Instant
-    turn_began_at: Instant
-    until: Instant | None
-    """None while it is open, and so has a lease of its own."""
-    text: str | None
-    """The command that it was given, if the agent shows that."""
-    executes: bool
-    """The agent says that it runs a command."""
-    guess: str | None = None
-    """The key of a lease on its background work, whose end nothing else would show."""
+class Survey:
+    at: Instant
+    agent: int
+    processes: Processes
+    tied: Collection[int]
+    spared: tuple[Detached, ...] = ()
+    """What a sleep would leave running."""
+    cost: Duration = 0
+    """Of CPU."""
 
     @property
-    def earliest(self) -> Instant:
-        return max(self.since - SLACK, self.turn_began_at)
+    def go_between(self) -> str | None:
+        """The program that passes the agent's input on to somewhere else, if a script has started one."""
+        agent = self.processes.get(self.agent)
+        same = (each for each in self.processes.values() if agent and each.stdio[:2] == agent.stdio[:2])
+        readers = (each for each in same if each.stdio[0] or each is agent)
+        return next(filter(None, (go_between(each.arguments) for each in readers)), None)
+
+
+def program_in(arguments: Sequence[str]) -> str:
+    """Never an argument, which may be a secret, even where a program has joined them to its name."""
+    path = next(iter("".join(arguments[:1]).split()), "")
+    return "".join(words_in(path.rpartition("/")[2])[:1])[:32] or "?"
+
+
+def words_in(text: str) -> list[str]:
+    return _WORD.findall(text)
+
+
+def go_between(command: Sequence[str]) -> str | None:
+    """Its program, if that only leads to an agent which runs elsewhere."""
+    program = program_in(command)
+    return program if program in _GO_BETWEENS else None
 
 
 def tied_to(agent: int, processes: Processes) -> set[int]:
@@ -136,63 +156,14 @@ def detached(processes: Processes, tied: Collection[int]) -> tuple[Detached, ...
     return tuple(Detached(each.pid, each.program, each.usage.born_at) for each in _heads(processes, tied))
 
 
-def commands(
-    processes: Processes, tied: Collection[int], uses: Sequence[ToolUse], known: Mapping[int, ToolUse]
-) -> dict[int, ToolUse]:
-    """Which use of a tool each command came from. `known` is the last answer, less the processes now gone."""
-    found: dict[int, ToolUse] = {}
-    serving: set[int] = set()
-    for process in eldest_first(processes):
-        parent = processes.get(process.parent)
-        if process.pid not in tied:
-            continue
-        if use := known.get(process.pid) or found.get(process.parent):
-            found[process.pid] = use
-            continue
-        if parent and _serves(process, parent, parent.pid in serving):
-            serving.add(process.pid)
-        if not process.awaits_commands and (use := _started_by(process, uses, process.pid in serving)):
-            found[process.pid] = use
-    return found
-
-
-def program_of(command: Sequence[Process]) -> str:
-    """What a person would call it: its first process that is no shell."""
-    return min(command, key=lambda each: (each.is_shell, each.usage.born_at, each.pid)).program
-
-
 def _is_tool_shell(process: Process, parent: Process | None) -> bool:
     """A shell that redirects a command's input keeps its own on another descriptor, as Claude's tasks do.
 
     Any other program that holds a pipe there may only have inherited it.
     """
-    if parent is None or parent.is_shell or not (process.is_shell and "-c" in process.arguments):
+    if parent is None or parent.is_shell or not process.runs_a_script:
         return False
     return any(each in parent.channels for each in process.channels)
-
-
-def _serves(process: Process, parent: Process, parent_serves: bool) -> bool:
-    """Whether the agent can send it requests, as it does to an MCP or language server, even through a
-    wrapper.
-    """
-    stdin = process.stdio[0]
-    inherited = stdin == parent.stdio[0] and parent_serves and not parent.awaits_commands
-    return stdin is not None and (stdin in parent.channels or inherited)
-
-
-def _started_by(process: Process, uses: Sequence[ToolUse], serves: bool) -> ToolUse | None:
-    """Some tools keep a command's input open too, so one that serves counts if its call names it."""
-    born_at = process.usage.born_at
-    then = [
-        use for use in uses if use.earliest <= born_at and (use.until is None or born_at <= use.until + SLACK)
-    ]
-    if not then:
-        return None
-    words = {word for each in process.arguments for word in _WORD.findall(each.rpartition("/")[2])}
-    named = [use for use in then if not words.isdisjoint(_WORD.findall(use.text or ""))]
-    possible = named or [use for use in then if not serves or (use.executes and use.text is None)]
-    # The latest that had begun, so that one turn's leftovers are not put down to the next.
-    return max(possible, key=lambda use: (use.since <= born_at, use.since), default=None)
 
 
 def _children(processes: Processes) -> dict[int, list[Process]]:

@@ -14,8 +14,9 @@ from idleness.durations import MINUTE, Instant, latest
 from idleness.evidence.leases import Bound, Lease
 from idleness.evidence.ledger import MAX_LEASES, OVERFLOW, SKEW, enter, fold, with_leases, worked
 from idleness.evidence.session import Activity, Heard, Session
+from idleness.losses import Loss
 from idleness.policy import Policy
-from idleness.signals import AgentEnded, Opened, Progressed, Released, Renewed
+from idleness.signals import AgentEnded, Opened, Progressed, Released, Renewed, WorkKind
 from idleness.values import CAMEL_CASE, digest, replace
 
 Count = Annotated[int, Field(ge=0, le=2**53)]
@@ -44,6 +45,7 @@ class ReportedLease(BaseModel):
     program: Annotated[str, Field(pattern=r"^[A-Za-z0-9_.+?-]{1,32}$")] | None = None
     suspended: Count = 0
     rings_at: Count | None = None
+    kind: WorkKind = WorkKind.OTHER
 
 
 class Report(BaseModel):
@@ -64,6 +66,7 @@ class Report(BaseModel):
     sent_at: Count | None = Field(default=None, description="Now, by the clock that timed the leases.")
     leases: list[ReportedLease] | None = Field(default=None, max_length=MAX_LEASES + 2)
     cannot_reopen: bool | None = Field(default=None, description="A stop would lose the conversation.")
+    losses: list[Loss] | None = Field(default=None, max_length=16, description="What else it would lose.")
 
     @model_validator(mode="after")
     def _leases_can_be_ordered_and_timed(self) -> Self:
@@ -72,9 +75,7 @@ class Report(BaseModel):
         return self
 
     @classmethod
-    def of(
-        cls, session: Session, *, epoch: int, sequence: int, now: Instant, cannot_reopen: bool = False
-    ) -> Self:
+    def of(cls, session: Session, *, epoch: int, sequence: int, now: Instant) -> Self:
         """The whole state of a ledger that is kept beside the agent."""
         leases = [
             ReportedLease(
@@ -88,6 +89,7 @@ class Report(BaseModel):
                 program=lease.program,
                 suspended=lease.suspended,
                 rings_at=lease.rings_at,
+                kind=lease.kind,
             )
             for key, lease in session.leases.items()
         ]
@@ -99,7 +101,7 @@ class Report(BaseModel):
             work_clock=session.version,
             sent_at=now,
             leases=leases,
-            cannot_reopen=cannot_reopen or None,
+            losses=[*session.losses] or None,
         )
 
 
@@ -108,26 +110,25 @@ def as_one(sessions: Mapping[str, Session], work: int, policy: Policy) -> Sessio
     leases = [
         (digest(name, key), lease) for name, each in sessions.items() for key, lease in each.leases.items()
     ]
-    # If there are too many, those that could last longest stand for the rest.
-    leases.sort(key=lambda item: -item[1].limit(policy))
+    # If there are too many, those that could last longest stand for the rest, after any of a known kind.
+    leases.sort(key=lambda item: (item[1].kind is WorkKind.OTHER, -item[1].limit(policy)))
     turns = [each for each in sessions.values() if each.turn_open]
     return Session(
         turns[0].activity if turns else Activity.IDLE,
         version=work,
         turn_started_at=latest(*(each.turn_started_at for each in turns)),
         leases=dict(leases[:MAX_LEASES]),
+        losses=tuple(dict.fromkeys(loss for each in sessions.values() for loss in each.losses)),
     )
 
 
 def fold_report(session: Session, report: Report, now: Instant, policy: Policy) -> Session:
     """The session after `report`, which may be late, repeated or from an earlier agent process."""
     after = _fold_state(session, report, now, policy)
-    said_at = now if report.cannot_reopen else None
-    return (
-        after
-        if after is session or said_at == after.cannot_reopen_at
-        else replace(after, cannot_reopen_at=said_at)
-    )
+    losses = (*[Loss.CONVERSATION] * bool(report.cannot_reopen), *(report.losses or ()))
+    if after is session or not (losses or after.losses):
+        return after
+    return replace(after, losses=losses, losses_at=now if losses else None)
 
 
 def _fold_state(session: Session, report: Report, now: Instant, policy: Policy) -> Session:
@@ -289,6 +290,7 @@ def _adopt_leases(session: Session, report: Report, now: Instant, policy: Policy
             until=None if told.until is None else told.until + shift,
             rings_at=None if told.rings_at is None or told.until is None else told.rings_at + shift,
             patient=told.patient,
+            kind=told.kind,
             end_visible=told.end_visible,
             program=told.program,
             suspended=min(told.suspended, max(0, now - told.opened_at - shift)),

@@ -6,6 +6,7 @@ from enum import StrEnum
 
 from idleness.durations import Instant, latest
 from idleness.evidence.leases import Lease
+from idleness.losses import Loss
 from idleness.policy import Policy
 from idleness.values import Value
 
@@ -65,8 +66,10 @@ class Session(Value):
     task_id: str | None = None
     task_ended_at: Instant | None = None
     """A copy, good for scheduling only. The gates read the task itself."""
-    cannot_reopen_at: Instant | None = None
-    """When its reporter last said that a stop would lose the conversation. That lasts for one `lease`."""
+    losses: tuple[Loss, ...] = ()
+    """What a stop would lose, other than its leases' work."""
+    losses_at: Instant | None = None
+    """When its reporter last said so. That keeps a workspace awake for one `lease`."""
 
     @property
     def turn_open(self) -> bool:

@@ -1,17 +1,18 @@
 """The bounds on what all of a workspace's sessions keep together, since each write costs as much as that.
 
 Nothing is refused. The sessions that have the most give way, and the leases that they cannot keep apart are
-merged into a few that hold for at least as long.
+merged into a few of each kind, which hold for at least as long.
 """
 
 from collections import defaultdict
 from collections.abc import Collection, Mapping
 
-from idleness.durations import Instant, latest
+from idleness.durations import Instant, earliest, latest
 from idleness.evidence.leases import Lease
 from idleness.evidence.ledger import OVERFLOW
 from idleness.evidence.session import Session, work_clock
 from idleness.policy import Policy
+from idleness.signals import WorkKind
 from idleness.values import replace
 
 ALL_LEASES = 512
@@ -52,12 +53,13 @@ def _merged(session: Session, keep: int, now: Instant, policy: Policy) -> Sessio
     kept: dict[str, Lease] = {}
     groups = defaultdict(list)
     for key, lease in session.leases.items():
-        if lease.is_spent(now, policy):
+        if lease.is_over(now, policy):
             continue
-        if len(kept) < keep and key not in _MERGED:
+        if len(kept) < keep and lease.source != OVERFLOW:
             kept[key] = lease
         else:
-            groups[_TIMED if lease.until is not None else _PATIENT if lease.patient else _PLAIN].append(lease)
+            terms = _TIMED if lease.until is not None else _PATIENT if lease.patient else _PLAIN
+            groups[terms if lease.kind is WorkKind.OTHER else f"{terms}:{lease.kind}"].append(lease)
     for key, group in groups.items():
         kept[key] = Lease(
             OVERFLOW,
@@ -65,7 +67,11 @@ def _merged(session: Session, keep: int, now: Instant, policy: Policy) -> Sessio
             progress_at=max(each.progress_at for each in group),
             renewed_at=max(each.renewed_at for each in group),
             until=latest(*(each.until for each in group)),
-            patient=key == _PATIENT,
+            patient=group[0].patient,
             end_visible=False,
+            rings_at=earliest(*(each.rings_at for each in group))
+            if group[0].kind is WorkKind.TIMER
+            else None,
+            kind=group[0].kind,
         )
     return replace(session, leases=kept, work_at=work_clock(session, now, policy))

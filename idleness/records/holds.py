@@ -6,7 +6,7 @@ from idleness.evidence.ledger import MAX_LEASES, fold
 from idleness.evidence.session import Session
 from idleness.policy import Policy
 from idleness.records.workspace import Workspace
-from idleness.signals import Opened, Progressed, Released
+from idleness.signals import Opened, Progressed, Released, WorkKind
 from idleness.values import replace
 
 HOLD = "hold"
@@ -16,10 +16,10 @@ VISIT = "visit"
 def held(
     workspace: Workspace, key: str, duration: Duration | None, now: Instant, policy: Policy, *, renewal: bool
 ) -> Workspace:
-    limit = format_duration(policy.max_work)
     if workspace.ended_at is not None:
         raise Refused(f"the owner of workspace {workspace.id!r} has ended")
     if duration is not None and not 0 < duration <= policy.max_work:
+        limit = format_duration(policy.max_work)
         raise Invalid("for", f"a hold lasts more than 0s, and at most max_work, which is {limit}")
     # A sleep drops the holds that had expired, and that is no release.
     if renewal and key not in workspace.own.leases and workspace.state.running:
@@ -27,9 +27,10 @@ def held(
     own = _with_room(workspace.own, key, duration, now, policy)
     if key not in own.leases and len(own.leases) >= MAX_LEASES:
         raise Refused(f"a workspace may have at most {MAX_LEASES} holds")
-    if key in own.leases and own.leases[key].is_spent(now, policy):
-        raise Refused(f"the hold {key!r} has reached max_work, which is {limit}")
-    own = fold(own, Opened(key, HOLD, None if duration is None else now + duration), now, policy)
+    if duration is None:
+        own = fold(own, Opened(key, HOLD, patient=True, kind=WorkKind.HOLD), now, policy)
+    else:
+        own = fold(own, Opened(key, HOLD, now + duration), now, policy)
     return workspace.with_own(fold(own, Progressed(key), now, policy), now)
 
 
@@ -47,7 +48,7 @@ def _with_room(own: Session, key: str, duration: Duration | None, now: Instant, 
     """Without the holds that are over, or that this one replaces."""
     full = len(own.leases) >= MAX_LEASES
     for name, lease in own.leases.items():
-        replaced = name == key and (duration is not None or lease.until is not None)
+        replaced = name == key and (duration is not None or lease.kind is not WorkKind.HOLD)
         in_the_way = full and name != key and not lease.is_live(now, policy)
         if replaced or in_the_way or lease.released_at(now, policy):
             own = fold(own, Released(name, reusable=True), now, policy)

@@ -15,3 +15,5 @@ class LocalProxy(Value):
     folder: str
     memory_awake: int | None = None
     """In bytes, just before its latest sleep."""
+    detached: tuple[Detached, ...] = ()
+    """The processes that a sleep leaves running."""

@@ -9,6 +9,7 @@ from dataclasses import dataclass
 from enum import StrEnum
 
 from idleness.decisions.depth import Depth, DepthChoice
+from idleness.decisions.losing import Lost
 from idleness.decisions.verdict import Verdict
 from idleness.durations import Instant
 from idleness.errors import Cause, Degraded, Fenced, Refused, RuntimeFailure, StoreError
@@ -45,6 +46,11 @@ class Trigger(StrEnum):
     TAKEOVER = "takeover"
     DRIFT = "drift"
     """The runtime said something other than the record."""
+    CRASH = "crash"
+    EXIT = "exit"
+    """Its proxy's client left, or the proxy was told to end."""
+    KILLED = "killed"
+    """Its proxy ended without a word."""
 
     @property
     def forced(self) -> bool:
@@ -203,6 +209,8 @@ class Run(Value):
     version: int = 0
     depth: Depth | None = None
     """For a sleep that has passed its gates."""
+    lost: tuple[Lost, ...] = ()
+    """For a stop that has happened: the work that it ended, and the state that it lost."""
 
     @classmethod
     def new(cls, kind: Kind, trigger: Trigger, workspace: str | None, policy: str, now: Instant) -> "Run":

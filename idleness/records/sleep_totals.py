@@ -3,6 +3,7 @@
 from dataclasses import dataclass, field
 
 from idleness.durations import Duration, Instant
+from idleness.records.runs import Run
 from idleness.values import Value, replace
 
 
@@ -29,6 +30,11 @@ class SleepTotals(Value):
     slept_for: Duration = 0
     """Not counting the present sleep."""
     observed: Observed = field(default_factory=Observed)
+    losses: int = 0
+    """How many stops, crashes and exits have ended work, or lost some state."""
+
+    def counting(self, run: Run) -> "SleepTotals":
+        return replace(self, losses=self.losses + 1) if run.lost else self
 
     def observed_sleep(self, now: Instant) -> "SleepTotals":
         return replace(self, observed=replace(self.observed, sleeps=self.observed.sleeps + 1, since=now))

@@ -6,12 +6,12 @@ from dataclasses import dataclass, field
 from pydantic import ConfigDict
 
 from idleness.decisions.classifier import Evidence, classify_session_idleness, combine, lease_blockers
-from idleness.decisions.depth import DepthChoice, DepthReason, Loss, Stakes, choose_depth, may_freeze
+from idleness.decisions.depth import DepthChoice, DepthReason, choose_depth, kept_awake, may_freeze
+from idleness.decisions.losing import Lost, at_risk, idle_at, lost_by_a_stop
 from idleness.decisions.verdict import Blocker, Reason, Verdict
 from idleness.durations import Duration, Instant
 from idleness.errors import Cause
 from idleness.evidence.ledger import worked
-from idleness.evidence.processes import Detached
 from idleness.evidence.session import Activity, Session, work_clock
 from idleness.policy import Policy
 from idleness.records.attachments import Attachment
@@ -65,10 +65,6 @@ class Workspace(Value):
 
     # What a proxy knows.
     proxy: LocalProxy | None = None
-    cannot_reopen: bool = False
-    stakes: Stakes | None = None
-    detached: tuple[Detached, ...] = ()
-    """The processes under a proxy that a sleep leaves running."""
     attachments: Mapping[str, Attachment] = field(default_factory=dict)
 
     registration: WorkspaceRegistration = field(default_factory=WorkspaceRegistration)
@@ -160,25 +156,21 @@ class Workspace(Value):
     def choose_depth(self, now: Instant, policy: Policy, trigger: Trigger = Trigger.DUE) -> DepthChoice:
         """Of a sleep that began now."""
         sessions = self.sessions.values()
-        losses = {
-            Loss.CONVERSATION: self.cannot_reopen or any(each.cannot_reopen_at for each in sessions),
-            Loss.TIMER: self.timers(now, policy),
-        }
         grounds = {
             DepthReason.MAX_AWAKE: now >= (self.hurry_at(policy) or now + 1),
-            DepthReason.OPEN_TURN: any(
-                each.turn_open for each in sessions
-            ),  # Only a stop answers its client.
             DepthReason.MAX_FROZEN: self.demand.stops,
+            DepthReason.OPEN_TURN: any(each.turn_open for each in sessions),  # Only a stop answers it.
         }
         return choose_depth(
             policy,
             self.can(Ability.FREEZE),
-            self.stakes,
-            [loss for loss, applies in losses.items() if applies],
+            at_risk(sessions, now, policy),
             stop_for=next((ground for ground, applies in grounds.items() if applies), None),
             forced=trigger.forced,
         )
+
+    def lost_by_a_stop(self, now: Instant, policy: Policy) -> tuple[Lost, ...]:
+        return lost_by_a_stop(self.sessions.values(), now, policy)
 
     def verdict(
         self,
@@ -191,9 +183,8 @@ class Workspace(Value):
     ) -> Verdict:
         """Classify every session. Without `tasks` it sees no children, so it is good for scheduling only."""
         blockers = list(lease_blockers(self.own, now, policy, resumed_at)) if self.sessions else []
-        freezes = may_freeze(policy, self.can(Ability.FREEZE), self.stakes)
-        if self.cannot_reopen and not freezes:
-            blockers.append(Blocker(Reason.CANNOT_REOPEN, "agent", self.created_at))
+        losses = at_risk(self.sessions.values(), now, policy, resumed_at)
+        freezes = may_freeze(policy, self.can(Ability.FREEZE), losses)
         work_at, hurry_at = work_clock(self.own, now, policy), self.hurry_at(policy)
         verdicts = []
         for name, session in (self.sessions or {"": self.own}).items():
@@ -217,6 +208,11 @@ class Workspace(Value):
             if tasks is not None and name:
                 verdict = replace(verdict, blockers=tuple(replace(b, session=name) for b in verdict.blockers))
             verdicts.append(verdict)
+        if losses and not freezes:
+            quiet_at = idle_at([self.own, *self.sessions.values()], now, policy)
+            at_work = bool(blockers) or any(each.reason.holds for each in verdicts)
+            kept = kept_awake(losses, quiet_at, now, policy)
+            blockers += [each for each in kept if each.reason is Reason.CANNOT_REOPEN or not at_work]
         if len(verdicts) == 1 and not blockers and not self.own.leases:
             return verdicts[0]
         verdict = combine(verdicts, blockers)
@@ -231,7 +227,7 @@ class Workspace(Value):
         before = self.sessions.get(name) or Session()
         changed = replace(self, sessions={**self.sessions, name: session})
         if session.version == before.version:
-            return changed
+            return changed if session.losses == before.losses else changed.disturbed()
         return changed._worked(now, prompted=session.prompted_at != before.prompted_at)
 
     def with_own(self, own: Session, now: Instant) -> "Workspace":

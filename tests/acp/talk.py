@@ -11,7 +11,7 @@ class Talk:
     """It starts with one open session, `s`. Its observer stays alive, so leases renew."""
 
     def __init__(self, agent="plain", version=1, **policy):
-        self.policy = Policy(**{"idle_after": "1m", **policy})
+        self.policy = Policy(sleep_mode="stop", **{"idle_after": "1m", **policy})
         self.monitor, self.now, self._ids = Monitor(self.policy), 1_800_000_000_000, itertools.count(1)
         greeting = {"protocolVersion": version, "agentInfo": {"name": agent}}
         self.answer(self.ask("initialize"), **greeting)

@@ -171,7 +171,7 @@ def test_hermes_names_a_background_command_only_in_text():
     for status, words in (None, "$ npm run dev"), ("completed", "- **output:** Background process started"):
         talk.call("t", status, kind="execute", content=[{"content": {"text": words}}])
     talk.end_turn()
-    [use] = talk.monitor.observer.tool_uses()
+    [use] = talk.monitor.observer.calls()
     assert (use.text, talk.holders) == ("npm run dev", ["acp_marked_background"])
     assert use.guess in talk.monitor.sessions["s"].leases
 
@@ -180,7 +180,7 @@ def test_gemini_names_a_command_only_in_its_title():
     talk = Talk("gemini")
     talk.start_turn()
     talk.call("t", "completed", kind="execute", title="npm run dev")
-    assert [use.text for use in talk.monitor.observer.tool_uses()] == ["npm run dev"]
+    assert [use.text for use in talk.monitor.observer.calls()] == ["npm run dev"]
 
 
 def qwen_lists(talk, *categories, runs=True):

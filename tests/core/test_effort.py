@@ -3,7 +3,7 @@
 import pytest
 
 from idleness.durations import MINUTE, SECOND
-from idleness.evidence.effort import Effort, Usage, payload, worked
+from idleness.evidence.effort import Effort, payload
 
 
 def traffic(every, packets, said):
@@ -40,11 +40,3 @@ def test_without_a_count_of_packets_the_smallest_poll_is_still_told_from_pings()
 def test_a_counter_that_starts_again_and_a_clock_that_goes_back_show_no_progress():
     assert Effort(1, 1, 1).since(Effort(9, 9, 9)) == Effort()
     assert not Effort().is_progress(-MINUTE)
-
-
-def test_only_the_traffic_of_processes_born_in_the_span_counts():
-    def measure(sent):
-        return {2: Usage(1, 100, 0, 0, sent), 3: Usage(1, 900, 0, 0, 5000)}
-
-    assert worked(measure(0), measure(5000), MINUTE, 0, 200)
-    assert not worked(measure(0), measure(5000), MINUTE, 800, 1000)

@@ -3,14 +3,14 @@
 import pytest
 
 from idleness import Busy, Depth, Invalid, NotFound, Phase, Policy, Presence, Reason, State
-from idleness.decisions.depth import DepthChoice, DepthReason, Loss, Stakes, choose_depth
+from idleness.decisions.depth import DepthChoice, DepthReason
 from idleness.durations import DAY, HOUR, MINUTE, SECOND
+from idleness.losses import Loss
 from idleness.records.runs import Action, Kind, Trigger
 from idleness.signals import Opened, TurnStarted
 from tests.core.world import T, World
 
 FREEZE = Policy(sleep_mode="freeze")
-SWAP, NONE = Stakes(swap=True), Stakes()
 
 
 @pytest.fixture
@@ -25,29 +25,6 @@ async def world():
 async def set_timer(world, after):
     at = world.clock.now() + after
     await world.observe(Opened("timer", "claude_timer", until=at, settles=True, rings_at=at))
-
-
-@pytest.mark.parametrize(
-    ("mode", "has_freeze", "stakes", "losses", "depth", "ground"),
-    [
-        ("stop", True, SWAP, [Loss.TIMER], "stopped", DepthReason.SLEEP_MODE),
-        ("freeze", True, None, [], "frozen", DepthReason.SLEEP_MODE),
-        ("freeze", False, None, [], "stopped", DepthReason.NO_FREEZE),
-        ("auto", True, None, [Loss.TIMER], "stopped", DepthReason.NOT_LOCAL),
-        ("auto", False, None, [Loss.TIMER], "stopped", DepthReason.NO_FREEZE),
-        ("auto", False, None, [], "stopped", DepthReason.NO_KNOWN_LOSS),
-        ("auto", True, SWAP, [], "stopped", DepthReason.NO_KNOWN_LOSS),
-        ("auto", True, SWAP, [Loss.PERMISSION], "frozen", DepthReason.KNOWN_LOSS),
-        ("auto", True, SWAP, [Loss.PROCESS], "frozen", DepthReason.KNOWN_LOSS),
-        ("auto", True, NONE, [Loss.PERMISSION, Loss.PROCESS], "stopped", DepthReason.NO_SWAP),
-        ("auto", True, NONE, [Loss.TIMER], "frozen", DepthReason.KNOWN_LOSS),
-        ("auto", True, NONE, [Loss.CONVERSATION], "frozen", DepthReason.KNOWN_LOSS),
-    ],
-)
-def test_the_rule(mode, has_freeze, stakes, losses, depth, ground):
-    assert choose_depth(Policy(sleep_mode=mode), has_freeze, stakes, losses) == DepthChoice(
-        depth, ground, (*losses,)
-    )
 
 
 async def test_a_freeze_passes_the_three_gates_and_takes_no_snapshot(world):
@@ -161,7 +138,7 @@ async def test_a_timer_that_is_near_holds(world):
     assert world.runtime.steps == []
 
 
-async def test_where_nothing_can_freeze_a_timer_holds_to_max_work_and_its_loss_is_recorded(world):
+async def test_under_stop_a_timer_holds_to_max_work_and_its_loss_is_recorded(world):
     await world.workspaces.register("w", policy=Policy(sleep_mode="stop"))
     await set_timer(world, 30 * HOUR)
     await world.clock.advance(8 * HOUR - SECOND)

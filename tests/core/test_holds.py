@@ -12,17 +12,15 @@ async def held(world):
     return {each.id for each in (await world.controller.verdict("w")).blockers if each.source == "hold"}
 
 
-async def test_a_repeated_hold_outlasts_the_ceiling_but_not_max_work(world):
-    for _ in range(8 * 15):
+async def test_a_repeated_hold_outlasts_the_ceiling_and_max_work(world):
+    for _ in range(9 * 15):
         await world.workspaces.hold("w", "make")
         await world.sweep_after(4 * MINUTE - 1)
         assert await held(world) == {"make"}
         await world.clock.advance(1)
-    with pytest.raises(Refused, match="max_work, which is 8h"):
-        await world.workspaces.hold("w", "make")
     await world.sweep_after(T)
     assert [(each.source, each.bound) for each in (await world.controller.runs("w"))[0].lapsed] == [
-        ("hold", "max_work")
+        ("hold", "expiry")
     ]
 
 

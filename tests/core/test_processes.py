@@ -1,23 +1,20 @@
-"""What processes are to their agent, and what counts as their progress, from made-up measurements."""
-
-import random
+"""Which processes are tied to their agent, from made-up measurements."""
 
 import pytest
 
 from idleness import Policy, Report, Session, fold
 from idleness.durations import HOUR, MINUTE, SECOND
 from idleness.evidence.effort import Usage
-from idleness.evidence.jobs import Jobs, Survey
-from idleness.evidence.polling import polled
-from idleness.evidence.processes import Process, ToolUse, detached, left_by, tied_to
+from idleness.evidence.processes import Process, Survey, detached, left_by, tied_to
 from idleness.evidence.reports import fold_report
-from idleness.signals import Computed, Named, Opened, Progressed, Released, Resumed, Settling, TurnStarted
+from idleness.signals import Named, Opened, Resumed, Settling, TurnStarted
 
 POLICY = Policy()
 
 
-def process(pid, parent, *arguments, session=1, stdio=(None, None, None), holds=(), born=0, cpu=0):
-    return Process(pid, session, Usage(parent, born, cpu, 0), arguments or ["x"], stdio, holds)
+def process(pid, parent, *arguments, session=1, stdio=(None, None, None), holds=(), born=0, **facts):
+    usage = Usage(parent, born, facts.pop("cpu", 0), 0, facts.pop("network", 0), facts.pop("output", 0))
+    return Process(pid, session, usage, arguments or ["x"], stdio, holds, **facts)
 
 
 def table(*processes):
@@ -68,82 +65,10 @@ def test_a_program_is_named_without_what_it_has_joined_to_its_name(name):
     assert process(1, 0, name).program == "npm"
 
 
-def use(since=1000, until=2000, text="npm run dev", **more):
-    return ToolUse("s", f"call{since}", since, 500, until, text, True, **more)
-
-
-def look(commands, at, uses, *processes, turns=(), leasing=True):
-    found = table(AGENT, *processes)
-    signals = commands.look(Survey(at, 10, found, tied_to(10, found)), uses, turns, leasing=leasing)
-    return [signal for _, signal in signals]
-
-
-def kinds(signals):
-    return [type(each) for each in signals]
-
-
-def test_a_command_is_leased_from_its_calls_end_to_its_last_process():
-    commands, shell, server = (
-        Jobs(POLICY),
-        process(11, 10, "sh", "-c", "x", born=1100),
-        process(12, 11, "node", born=HOUR),
-    )
-    assert look(commands, 1500, [use(until=None)], shell) == [Named("call1000", "sh")]
-    opened, guess, _ = look(commands, 3000, [use(guess="marked")], shell)
-    assert (opened.source, guess) == ("command", Released("marked", reusable=True))
-    assert look(commands, HOUR, [], shell, server) == [Named(opened.key, "node")]
-    assert look(commands, 2 * HOUR, []) == [Settling(), Released(opened.key)]
-
-
-@pytest.mark.parametrize(("born", "is_command"), [(499, False), (500, True), (3000, True), (3001, False)])
-def test_a_command_is_born_about_the_time_of_its_call_and_never_before_its_turn(born, is_command):
-    assert (Opened in kinds(look(Jobs(POLICY), 9000, [use()], process(11, 10, born=born)))) is is_command
-
-
-def test_a_server_behind_a_wrapper_is_no_command():
-    wrapper = process(11, 10, "npx", "mcp", stdio=("a", "b", None), born=1500)
-    server = process(12, 11, "node", "mcp", stdio=("a", "b", None), born=1600)
-    assert look(Jobs(POLICY), 9000, [use()], wrapper, server) == []
-
-
-def test_where_the_agent_tells_of_its_tasks_commands_are_only_named():
-    assert kinds(look(Jobs(POLICY), 9000, [use()], process(11, 10, born=1500), leasing=False)) == [Named]
-
-
-@pytest.mark.parametrize(("parent", "signals"), [(10, [Computed]), (1, [])])
-def test_a_task_in_its_own_session_makes_progress_but_an_orphan_does_not(parent, signals):
-    commands, turns = Jobs(POLICY), [("s", 500, 5000)]
-    look(commands, 3000, [], process(11, parent, session=11, born=1500), turns=turns)
-    assert (
-        kinds(look(commands, MINUTE, [], process(11, parent, session=11, born=1500, cpu=50), turns=turns))
-        == signals
-    )
-
-
-def test_a_gates_look_a_moment_after_the_last_measures_nothing():
-    commands = Jobs(POLICY)
-    look(commands, 3000, [use()], process(11, 10, born=1500))
-    assert Progressed not in kinds(look(commands, 3005, [use()], process(11, 10, born=1500, cpu=1)))
-    assert Progressed in kinds(look(commands, 18_000, [use()], process(11, 10, born=1500, cpu=1)))
-
-
-def test_a_script_that_runs_whenever_a_connection_closes_is_polling():
-    runs = [(at - 15, at + 5) for at in range(3000, 15_000, 3000)]
-    closes = {"ci": list(range(3000, 15_000, 3000)), **{f"tab{n}": [137 * n] for n in range(100)}}
-    assert polled(runs, 15_000, closes, since=0)
-    assert not polled(runs, 15_000, closes, since=12_500)
-
-
-@pytest.mark.parametrize("logs_every", [200, 1000, 5000])
-def test_one_that_only_logs_beside_a_busy_browser_is_not(logs_every):
-    runs, credited = [(at, at + 20) for at in range(0, MINUTE, logs_every)], 0
-    for seed in range(40):
-        chance = random.Random(seed)
-        closes = {
-            str(n): [chance.randrange(MINUTE) for _ in range(chance.choice([1, 2, 30]))] for n in range(20)
-        }
-        credited += polled(runs, MINUTE, closes, since=45_000)
-    assert credited <= 1
+@pytest.mark.parametrize(("stdio", "found"), [(AGENT.stdio, "ssh"), (("a", "b", None), None)])
+def test_only_a_program_that_has_the_agents_own_input_and_output_leads_elsewhere(stdio, found):
+    processes = table(AGENT, process(11, 10, "/usr/bin/ssh", "box", stdio=stdio))
+    assert Survey(0, 10, processes, {10, 11}).go_between == found
 
 
 def test_a_suspend_moves_every_bound_on_work_and_no_timer():

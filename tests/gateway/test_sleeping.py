@@ -128,11 +128,11 @@ async def test_a_wake_that_fails_is_the_prompts_answer_and_the_next_one_tries_ag
     assert fleet.prompts == ["hello", "again"]
 
 
-async def test_an_agent_that_cannot_reopen_its_sessions_keeps_its_workspace_awake(fleet):
+async def test_an_agent_that_cannot_reopen_its_sessions_is_frozen(fleet):
     fleet.script.abilities = {}
     await fleet.start()
     await fleet.skip("10m")
-    assert (await fleet.state(), await fleet.reason()) == (State.AWAKE, Reason.CANNOT_REOPEN)
+    assert fleet.boxes.steps == ["freeze"]
 
 
 async def test_a_turn_goes_ahead_while_the_store_is_down(fleet):

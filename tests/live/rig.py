@@ -47,7 +47,7 @@ class Rig:
         """Set `agent` up, and return the command that runs it behind the proxy."""
         command, variables = agent(self.home, self.model.url)
         self.env |= variables
-        # What `auto` does depends on the machine's swap. A test's own options come later, and win.
+        # A test's own options come later, and win.
         policy = [
             "--idle-after",
             f"{IDLE_AFTER}s",
@@ -64,6 +64,13 @@ class Rig:
         self.connect(self.configure(agent, *options), version, capabilities)
         self.client.new_session(self.workspace, **params)
         return self.client
+
+    @contextlib.contextmanager
+    def paused(self):
+        """For starting an agent under a ceiling that is shorter than its start."""
+        self.run(IDLENESS, "pause", "--db", self.db)
+        yield
+        self.run(IDLENESS, "resume", "--db", self.db)
 
     def restart(self, method="session/load"):
         """Close the editor and open it again: a new proxy on the same database reopens the session."""

@@ -93,7 +93,7 @@ def test_kimis_shell_finishes_by_its_process_alone(rig):
     client.permission = "allow_once"
     build = run(kimi, f"./job build {LONG}", background=True)
     rig.turn("Build it.", build, "Started.", *then_checks(kimi, thinking=0))
-    why = wait_for("the command's lease", lambda: "a command that" in (why := rig.why()) and why)
+    why = wait_for("the command's lease", lambda: "a job" in (why := rig.why()) and why)
     assert "began in the background" not in why
 
     wait_for("its last word, or a sleep", lambda: "All checked." in rig.model.given or rig.is_asleep())
@@ -114,9 +114,10 @@ def test_hermess_subagent_finishes_though_it_thinks_for_long(rig):
 
 
 @pytest.mark.parametrize("agent", [claude, *map(slowly, (codex, gemini, qwen, kimi, hermes))])
-def test_a_server_that_nobody_uses_is_ended_at_the_ceiling_and_named(rig, agent):
-    rig.start(agent, options=["--ceiling", "4s"]).permission = "allow_once"
-    rig.turn("Serve it.", run(agent, "./job serve 600", background=True), "Started.")
+def test_under_stop_a_silent_job_is_ended_at_max_work_and_named(rig, agent):
+    with rig.paused():
+        rig.start(agent, options=["--ceiling", "3s", "--max-work", "4s"]).permission = "allow_once"
+        rig.turn("Serve it.", run(agent, "./job serve 600", background=True), "Started.")
     wait_for("the server", rig.stamps)
     assert "leave running" not in rig.why()
 

@@ -23,12 +23,6 @@ NEEDS_PERMISSION = {
     gemini: run(gemini, "touch note"),
     opencode: Call("read", {"filePath": __file__}),  # It is outside the workspace.
 }
-COUNT = {
-    claude: Call("mcp__idle__count", {}),
-    codex: Call("exec", "text(await tools.mcp__idle__count({}));"),
-    gemini: Call("mcp_idle_count", {}),
-    opencode: Call("idle_count", {}),
-}
 
 
 def wait_until_frozen(rig):
@@ -37,13 +31,10 @@ def wait_until_frozen(rig):
     assert any(each.info["status"] == psutil.STATUS_STOPPED for each in rig.processes())
 
 
-@pytest.mark.parametrize("agent", [claude, codex, gemini, opencode])
-def test_a_permission_and_an_mcp_servers_state_survive(rig, agent):
-    server, _ = rig.mcp_server()
-    client = rig.start(agent, options=["--sleep-mode", "freeze"], mcpServers=[server])
+@pytest.mark.parametrize("agent", [claude, opencode, slowly(codex), slowly(gemini)])
+def test_an_answer_of_always_survives(rig, agent):
+    client = rig.start(agent, options=["--sleep-mode", "auto"])
     client.permission = "allow_always"
-    rig.turn("Count once.", COUNT[agent], "Counted.")
-    assert "call number 1" in rig.heard("Count once.")
     if agent is codex:  # Else it would not ask.
         client.set_option("mode", "read-only")
     assert asked(rig.turn("Try it once.", NEEDS_PERMISSION[agent], "Done."))
@@ -52,8 +43,6 @@ def test_a_permission_and_an_mcp_servers_state_survive(rig, agent):
 
     received = rig.turn("Try it again.", NEEDS_PERMISSION[agent], "Done.")
     assert (asked(received), notices(received)) == ([], [])
-    rig.turn("Count again.", COUNT[agent], "Counted.")
-    assert "call number 2" in rig.heard("Count again.")
 
 
 @slow

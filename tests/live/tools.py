@@ -5,6 +5,16 @@ import json
 from tests.live.agents import claude, cline, codex, copilot, gemini, hermes, kilo, kimi, opencode, pi, qwen
 from tests.live.model_apis import Call
 
+COUNT = {
+    claude: Call("mcp__idle__count", {}),
+    codex: Call("exec", "text(await tools.mcp__idle__count({}));"),
+    gemini: Call("mcp_idle_count", {}),
+    kilo: Call("idle_count", {}),
+    kimi: Call("mcp__idle__count", {}),
+    opencode: Call("idle_count", {}),
+}
+"""The call of the tool in `mcp_server.py`."""
+
 
 def run(agent, command, *, background=False):
     """The call with which `agent` runs a command. Not all of them can do so in the background."""
@@ -38,10 +48,13 @@ def qwen_deferred(tool, **arguments):
 def write_file(agent, path):
     """The call with which `agent` makes a new file."""
     path, text = str(path), "hello"
+    patch = f"*** Begin Patch\n*** Add File: {path}\n+{text}\n*** End Patch"
     return {
-        cline: Call(
-            "apply_patch", {"input": f"*** Begin Patch\n*** Add File: {path}\n+{text}\n*** End Patch"}
-        ),
+        claude: Call("Write", {"file_path": path, "content": text}),
+        codex: Call("exec", f"text(await tools.apply_patch({json.dumps(patch)}));"),
+        opencode: Call("write", {"filePath": path, "content": text}),
+        pi: Call("write", {"path": path, "content": text}),
+        cline: Call("apply_patch", {"input": patch}),
         copilot: Call("create", {"path": path, "file_text": text}),
         gemini: Call("write_file", {"file_path": path, "content": text}),
         hermes: Call("write_file", {"path": path, "content": text}),

@@ -1,6 +1,6 @@
 """A marker is planted in every input and error, and looked for in the files that are written."""
 
-from idleness import Busy, Degraded, Fenced, Report, RuntimeFailure, StillAsleep
+from idleness import Busy, Degraded, Fenced, Policy, Report, RuntimeFailure, StillAsleep
 from idleness.durations import DAY, HOUR
 from idleness_adapters.acp.observer import Observer
 from idleness_adapters.files.events import EventLog
@@ -74,7 +74,7 @@ async def test_no_content_or_error_text_is_stored_and_no_name_reaches_a_run(tmp_
     async with open_store(tmp_path / "db") as store, World(store) as world:
         with EventLog(tmp_path / "events") as events:
             world.controller.on_run(events.append)
-            await world.add("w", task=NAME, name=NAME, labels={NAME: NAME})
+            await world.add("w", task=NAME, name=NAME, labels={NAME: NAME}, policy=Policy(sleep_mode="stop"))
             await world.controller.tasks.put(f"{NAME}-child", "failed", NAME)
             await world.workspaces.hold("w", NAME)
             observer = Observer()

@@ -85,7 +85,7 @@ def test_a_forced_sleep_passes_no_gate(site, browser, visit):
     site.run(site.world.controller.sleep("w", force=True))
     visit("id=w")
     assert browser.notes(".span.mark") == [
-        "a sleep was forced: the gates were overridden, though a turn is open"
+        "a sleep was forced: the gates were overridden, though a turn is open; that ended a turn"
     ]
     browser.one("summary").click()
     assert browser.texts("details td:nth-child(2)") == ["overridden", "committed"] * 3

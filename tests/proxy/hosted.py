@@ -103,8 +103,7 @@ class Hosted(Decider):
     @property
     def verdict(self):
         """As for a sleep that was asked for."""
-        sessions, cannot = self.proxy.monitor.sessions, self.proxy.cannot_reopen
-        workspace = Workspace("w", "test", "test", 0, 0, sessions=sessions, cannot_reopen=cannot)
+        workspace = Workspace("w", "test", "test", 0, 0, sessions=self.proxy.status().sessions)
         return workspace.verdict(self.clock.now(), self.policy, requested=True)
 
     async def spawn(self):
@@ -154,7 +153,7 @@ class Hosted(Decider):
     async def before_launch(self):
         pass
 
-    async def agent_lost(self):
+    async def agent_lost(self, last):
         return self.slept_outside
 
     def changed(self):

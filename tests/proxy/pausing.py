@@ -7,10 +7,10 @@ import anyio
 
 from idleness_adapters.cli import main
 from idleness_adapters.files.snapshots import Snapshots
-from idleness_adapters.proxy.deciders.local import LocalDecider
+from idleness_adapters.proxy.deciders.local_runtime import LocalRuntime
 
 step, folder = sys.argv[1], Path(sys.argv[2])
-owner = Snapshots if step == "verify" else LocalDecider
+owner = Snapshots if step == "verify" else LocalRuntime
 carry_on = getattr(owner, step)
 
 

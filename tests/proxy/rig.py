@@ -84,6 +84,9 @@ class Rig:
         await client.new_session()
         if prompt:
             await client.prompt(prompt)
+            await asyncio.sleep(
+                0.025
+            )  # Births are dated to 10 ms, and what comes next is not this turn's job.
         return client
 
     async def view(self):

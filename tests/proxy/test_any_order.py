@@ -47,7 +47,7 @@ class Chaos(Hosted):
         await self.clock.sleep(0 if self.calm else self.chance.choice([0, 50]))
         return self.calm or self.chance.random() < 0.8
 
-    async def agent_lost(self):
+    async def agent_lost(self, last):
         await self.clock.sleep(self.chance.choice([0, 50]))
         return self.chance.random() < 0.5
 

@@ -1,7 +1,10 @@
 """A frozen agent, as real processes."""
 
 import asyncio
+import contextlib
+import fcntl
 import os
+import re
 import signal
 import socket
 import sqlite3
@@ -13,7 +16,8 @@ import psutil
 import pytest
 
 from idleness import Depth
-from idleness.decisions.depth import DepthReason, Loss
+from idleness.decisions.depth import DepthReason
+from idleness.losses import Loss
 from tests.proxy.peers import alive, until
 from tests.proxy.test_processes import free_port, tool_call
 
@@ -73,7 +77,7 @@ async def test_status_says_what_it_still_holds_and_why_says_why(rig):
     assert view.memory == pytest.approx(psutil.Process(rig.agent.pid).memory_full_info().pss, abs=2**21)
 
 
-async def test_auto_stops_until_a_stop_would_lose_something_and_then_needs_swap(rig):
+async def test_auto_stops_until_a_stop_would_lose_something(rig):
     client = await rig.start(*AUTO)
     assert (await rig.sleep()).choice.ground is DepthReason.NO_KNOWN_LOSS
     await client.prompt("again")
@@ -83,13 +87,13 @@ async def test_auto_stops_until_a_stop_would_lose_something_and_then_needs_swap(
     client.send(id=0, result={"outcome": {"outcome": "selected", "optionId": "yes"}})
     await rig.agent.answer(0)
     await client.prompt("granted")
-    choice, swap = (await rig.sleep()).choice, psutil.swap_memory().free > 2**27
+    assert (await freeze(rig)).choice.losses == (Loss.PERMISSION,)
+    for command in ("status",), ("why", "w"):
+        said = (await rig.idleness(*command))[1]
+        assert all(each in said for each in ('"always"', "MiB", 'may_lose = ["permission"]')), said
+        assert re.search(r"(for|stopped in) (1d|23h59m)", said)
     await client.prompt("at last")
-    assert (choice.losses, choice.ground) == (
-        (Loss.PERMISSION,),
-        DepthReason.KNOWN_LOSS if swap else DepthReason.NO_SWAP,
-    )
-    assert len(client.notices) == (not swap)
+    assert (client.notices, len(rig.agents)) == ([], 2)
 
 
 async def test_a_shell_does_not_see_its_job_stop(rig):
@@ -200,3 +204,59 @@ async def test_work_that_something_else_has_thawed_is_recorded(rig):
     os.kill(rig.agent.pid, signal.SIGCONT)
     rig.agent.update("tool_call", toolCallId="t", status="in_progress")
     await rig.state_becomes("awake")
+
+
+async def test_a_group_that_is_continued_from_outside_is_recorded_as_awake(rig):
+    """As by Ctrl-Z and `fg`."""
+    await rig.start(*FREEZE)
+    child = await rig.child(IDLES, "process_group=0")
+    await freeze(rig, child)
+    os.kill(rig.agent.pid, signal.SIGCONT)
+    await rig.state_becomes("awake")
+    assert not is_frozen(child)
+
+
+@pytest.mark.parametrize("holds", ["BEGIN IMMEDIATE", "BEGIN; SELECT * FROM t"])
+async def test_a_freeze_waits_for_a_helpers_transaction(rig, holds):
+    await rig.start(*FREEZE, "--idle-after", "1h")
+    path = str(rig.folder / "notes.db")
+    helper = await rig.child(
+        f"import sqlite3; db = sqlite3.connect({path!r}, isolation_level=None)\n"
+        f"for each in {['CREATE TABLE t (a)', *holds.split(';')]}: db.execute(each).fetchall()\n"
+        f"signal.signal(10, lambda *_: db.commit()); {IDLES}"
+    )
+    assert (await rig.try_to_sleep()).reason == "file_locked"
+    assert not is_frozen(helper)
+    assert "holds a file lock" in (await rig.idleness("why", "w"))[1]
+    os.kill(helper, signal.SIGUSR1)
+    await until(lambda: _tried(rig))
+    with contextlib.closing(sqlite3.connect(path, timeout=0)) as db, db:
+        db.execute("INSERT INTO t VALUES (1)")
+
+
+async def test_a_program_that_waits_for_the_agents_own_lock_thaws_it(rig):
+    await rig.start(*FREEZE)
+    path = rig.folder / "lock"
+    rig.agent.run(f"import fcntl; fcntl.flock(held := open({str(path)!r}, 'w'), fcntl.LOCK_EX)")
+    await rig.in_step()
+    await freeze(rig)
+    with path.open() as file:
+        waiter = asyncio.create_task(asyncio.to_thread(fcntl.flock, file, fcntl.LOCK_EX))
+        rig.agent.run("held.close()")
+        await waiter
+    await rig.state_becomes("awake")
+
+
+async def test_an_open_question_is_frozen_and_its_answer_thaws_it(rig):
+    client = await rig.start(
+        *AUTO, "--ceiling", "200ms", "--max-work", "300ms", "--idle-after", "200ms", prompt=None
+    )
+    turn = client.start_prompt("hang")
+    await rig.agent.expect("session/prompt")
+    rig.agent.send(id=0, method="session/request_permission", params={"sessionId": "s1", "options": []})
+    view = await rig.reaches(lambda view: view.state == "asleep" and view.choice.losses)
+    assert (view.choice.losses, view.stops_at) == ((Loss.QUESTION,), None)
+    client.send(id=0, result={"outcome": {"outcome": "selected", "optionId": "yes"}})
+    assert (await rig.agent.answer(0))["result"]["outcome"]["optionId"] == "yes"
+    rig.agent.send(id=turn, result={"stopReason": "end_turn"})
+    assert "result" in await client.answer(turn)

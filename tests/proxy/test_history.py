@@ -126,7 +126,7 @@ async def test_a_first_prompt_that_failed_does_not_block_the_thread(hosted):
     hosted.script.on.clear()
     await hosted.sleep()
     assert "result" in await client.prompt("again")
-    assert "begins anew" in client.told[0]
+    assert client.told == ["heard again"]
 
 
 @pytest.mark.parametrize("began_by", ["_session/steering", "_vendor/nudge", "itself", "a command"])

@@ -1,6 +1,4 @@
-"""With no dialect at all: a command that a tool left running holds, and people's own processes are left
-alone.
-"""
+"""With no dialect at all: jobs and servers hold, and people's own processes are left alone."""
 
 import asyncio
 import contextlib
@@ -8,12 +6,9 @@ import os
 import shutil
 import signal
 import socket
-import statistics
 import subprocess
 import sys
-import threading
 import time
-from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from urllib.request import urlopen
 
 import psutil
@@ -21,7 +16,6 @@ import pytest
 
 from idleness import SystemClock
 from idleness.evidence.effort import TICK
-from idleness_adapters.processes.sockets import tcp_sockets, uptime
 from idleness_adapters.processes.table import ProcessTable
 from tests.proxy.peers import alive, until
 from tests.proxy.rig import IDLENESS
@@ -67,7 +61,7 @@ async def test_a_command_holds_until_it_exits_and_then_settles_and_the_recording
     await rig.start("--record", rig.folder / "trace", "--settle", "1h")
     async with tool_call(rig):
         pid = await rig.child(IDLES)
-    assert await holders(rig) == ["command"]
+    assert await holders(rig) == ["job"]
     said = (await rig.idleness("why", "w"))[1] + (await rig.idleness("runs", "w", "--json"))[1]
     assert (said.count("python") >= 2, "work.py" in said, "sleep(" in said) == (True, False, False)
 
@@ -77,7 +71,7 @@ async def test_a_command_holds_until_it_exits_and_then_settles_and_the_recording
     await rig.proxy.wait()
     assert "python" not in (rig.folder / "trace").read_text()
     timeline = subprocess.check_output([*IDLENESS, "replay", rig.folder / "trace"], text=True)
-    assert "a command that a tool left running" in timeline
+    assert "a job" in timeline
 
 
 @pytest.mark.parametrize(
@@ -94,7 +88,7 @@ async def test_a_server_that_the_agent_talks_to_holds_nothing(rig, kind, command
     await rig.start()
     async with tool_call(rig, command, kind):
         pid = await rig.child(IDLES, stdin=stdin, stdout=PIPE)
-    assert (await holders(rig), alive(pid)) == (["command"] * holds, holds)
+    assert (await holders(rig), alive(pid)) == (["job"] * holds, holds)
 
 
 async def test_a_shell_that_the_agent_keeps_holds_nothing_but_its_job_does(rig):
@@ -110,7 +104,7 @@ async def test_a_shell_that_the_agent_keeps_holds_nothing_but_its_job_does(rig):
 
 
 async def test_the_notice_names_each_command_and_nothing_that_is_stored_does(rig):
-    client = await rig.start("--ceiling", "300ms", "--events", rig.folder / "events")
+    client = await rig.start("--max-work", "300ms", "--events", rig.folder / "events")
     for command in "serve --key=SECRET", "watch\n`SECRET`":
         async with tool_call(rig, command):
             await rig.child(IDLES)
@@ -200,24 +194,6 @@ async def test_tmux_and_the_users_own_session_in_it_outlive_a_sleep_and_the_prox
         subprocess.run([*tmux, "kill-server"])
 
 
-class Quiet(BaseHTTPRequestHandler):
-    def do_GET(self):
-        self.send_response(200)
-        self.end_headers()
-
-    def log_message(self, *_):
-        pass
-
-
-@pytest.fixture
-def elsewhere():
-    """The URL of a server that is not under the agent."""
-    with ThreadingHTTPServer(("127.0.0.1", 0), Quiet) as server:
-        threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
-        yield f"http://127.0.0.1:{server.server_port}"
-        server.shutdown()
-
-
 async def fetch_for_ever(url, every):
     while True:
         with contextlib.suppress(OSError):
@@ -238,55 +214,70 @@ async def probe_for_ever(port, every):
         await asyncio.sleep(every)
 
 
-async def outlives_three_ceilings(rig, pid):
-    def old_enough(view):
-        assert alive(pid), "it was let go"
-        return any(
-            each.source == "command" and view.now - each.since > 6000 for each in view.verdict.blockers
-        )
-
-    await rig.reaches(old_enough)
-
-
 @pytest.mark.parametrize("resets", [False, True])
-async def test_a_server_lives_while_it_is_used_and_is_then_let_go(rig, resets):
+async def test_a_servers_short_connections_are_its_progress(rig, resets):
     port = free_port()
     server = (
         f"import http.server as h; s = h.HTTPServer(('127.0.0.1', {port}), h.BaseHTTPRequestHandler); READY"
     )
-    await rig.start(*SHORT, prompt=None)
+    await rig.start(*SHORT, "--idle-after", "1h", prompt=None)
     async with tool_call(rig):
         pid = await rig.child(f"{server}; s.serve_forever()", "stderr=-3")
-        browsing = asyncio.create_task(
-            probe_for_ever(port, 0.5) if resets else fetch_for_ever(f"http://127.0.0.1:{port}", 0.5)
-        )
-    await outlives_three_ceilings(rig, pid)
+    await rig.reaches(lambda view: [each.source for each in view.verdict.lapsed] == ["server"])
+    url = f"http://127.0.0.1:{port}"
+    browsing = asyncio.create_task(probe_for_ever(port, 0.2) if resets else fetch_for_ever(url, 0.2))
+    await rig.reaches(lambda view: "server" in [each.source for each in view.verdict.blockers])
     browsing.cancel()
-    await rig.state_becomes("asleep")
+    await sleep_once_lapsed(rig)
     assert not alive(pid)
 
 
-POLLERS = {
-    "python": "import urllib.request as u; READY\nwhile True: u.urlopen('URL').close(); time.sleep(0.7)",
-    "resets": "import socket; READY\nwhile True: s = socket.create_connection(('127.0.0.1', PORT));"
-    " s.send(b'GET / HTTP/1.0\\n\\n'); s.recv(1); s.close(); time.sleep(0.7)",
-    "curl": "READY; os.execvp('sh', ['sh', '-c', 'while :; do curl -so /dev/null URL; sleep 0.7; done'])",
+async def sleep_once_lapsed(rig):
+    """What a process used in starting may yet be measured, and count as progress."""
+
+    async def slept():
+        await rig.reaches(lambda view: view.verdict.lapsed and not view.verdict.reason.holds)
+        return (run := await rig.try_to_sleep()).phase == "completed" and run
+
+    return await until(slept)
+
+
+async def test_a_job_needs_no_tool_call_and_its_output_is_progress(rig):
+    client = await rig.start("--max-work", "1s", "--ceiling", "400ms", "--settle", "0")
+    id = client.start_prompt("hang")
+    await rig.agent.expect("session/prompt", 2)
+    await rig.child("READY; signal.signal(10, lambda *_: print('step', flush=True))\nwhile 1: signal.pause()")
+    rig.agent.send(id=id, result={"stopReason": "end_turn"})
+    await rig.reaches(lambda view: [each.source for each in view.verdict.lapsed] == ["job"])
+    [job] = psutil.Process(rig.agent.pid).children()
+
+    async def revived():
+        job.send_signal(signal.SIGUSR1)
+        return not (await rig.view()).verdict.lapsed
+
+    await until(revived)
+
+
+WAITS_FOR_REQUESTS = {
+    "a blocking read": "READY; os.read(0, 9)",
+    "a thread": "import threading; threading.Thread(target=os.read, args=(0, 9)).start(); " + IDLES,
+    "an event loop": "import select; loop = select.epoll(); loop.register(0); READY; loop.poll()",
 }
 
 
-@pytest.mark.parametrize("poller", POLLERS)
-async def test_a_script_that_polls_lives(rig, elsewhere, poller):
-    """The busier the machine, the more polls it takes to rule out chance."""
-    await rig.start("--ceiling", "12s", *SHORT[2:], prompt=None)
-    script = POLLERS[poller].replace("URL", elsewhere).replace("PORT", elsewhere.split(":")[2])
-    async with tool_call(rig):
-        pid = await rig.child(script, "stderr=-3")  # It complains if the server is the first to go.
-    await rig.reaches(
-        lambda view: (
-            not alive(pid) or any(view.now - (b.since or view.now) > 16_000 for b in view.verdict.blockers)
-        )
-    )
-    assert alive(pid)
+async def test_with_no_call_a_helper_is_known_by_its_waiting_for_requests(rig):
+    client = await rig.start("--settle", "0")
+    id = client.start_prompt("hang")
+    await rig.agent.expect("session/prompt", 2)
+    for script in WAITS_FOR_REQUESTS.values():
+        await rig.child(script, stdin=PIPE, stdout=PIPE)
+    job = await rig.child(IDLES, stdin=PIPE, stdout=PIPE)
+    rig.agent.send(id=id, result={"stopReason": "end_turn"})
+    await client.answer(id)
+    assert await holders(rig) == ["job"]
+    os.kill(job, signal.SIGKILL)
+    await until(lambda: not alive(job))
+    await rig.sleep()
 
 
 def test_a_birth_is_dated_to_the_tick_however_late_it_is_noticed():
@@ -298,51 +289,19 @@ def test_a_birth_is_dated_to_the_tick_however_late_it_is_noticed():
         assert before <= table.take()[process.pid].usage.born_at <= after + TICK + 1
 
 
-def test_a_close_is_dated_rightly_however_long_the_table_takes_to_read():
-    with socket.create_server(("127.0.0.1", 0)) as server:
-        address, began = server.getsockname(), uptime()
-        for _ in range(1500):
-            with socket.create_connection(address):
-                server.accept()[0].close()
-    ended, dates = uptime(), []
-    for each in tcp_sockets():
-        if each.closed_at and each.local[1] == address[1]:
-            dates.append(each.closed_at)
-            time.sleep(0.001)
-    assert len(dates) > 500
-    assert began - 100 <= statistics.median(dates) <= ended + 100
-
-
-async def test_neither_pings_nor_other_peoples_connections_keep_a_script_alive(rig, elsewhere):
-    async def pong(reader, writer):
-        while data := await reader.read(9):
-            writer.write(data)
-        writer.close()
-
-    async with await asyncio.start_server(pong, "127.0.0.1") as server:
-        pings = f"import socket; s = socket.create_connection({server.sockets[0].getsockname()}); READY"
-        noise = asyncio.create_task(fetch_for_ever(elsewhere, 0.13))
-        await rig.start(*SHORT, prompt=None)
-        async with tool_call(rig):
-            pid = await rig.child(f"{pings}\nwhile True: s.send(b'ping'); s.recv(9); time.sleep(0.5)")
-        await rig.state_becomes("asleep")
-        noise.cancel()
-    assert not alive(pid)
-
-
 async def test_time_spent_suspended_counts_toward_no_bound(rig):
-    await rig.start("--max-work", "6s", "--idle-after", "500ms", "--settle", "0", prompt=None)
+    await rig.start("--max-work", "1h", "--settle", "0", prompt=None)
     async with tool_call(rig):
-        build = await rig.child(IDLES)
-    await rig.reaches(lambda view: [each.source for each in view.verdict.blockers] == ["command"])
+        await rig.child(IDLES)
     await rig.fleet.hold("w", "release")
-    machine = [psutil.Process(pid) for pid in (rig.proxy.pid, rig.agent.pid, build)]
-    await rig.in_step()
-    for process in machine:
-        process.suspend()
-    await asyncio.sleep(7)
-    for process in machine:
-        process.resume()
+    assert sorted(await holders(rig)) == ["hold", "job"]
+    before = await rig.view()
+    rig.proxy.send_signal(signal.SIGSTOP)
+    await asyncio.sleep(3.2)
+    rig.proxy.send_signal(signal.SIGCONT)
 
-    assert sorted(await holders(rig)) == ["command", "hold"]
-    await rig.state_becomes("asleep")  # The bound still holds.
+    def moved(view):
+        pairs = zip(view.verdict.blockers, before.verdict.blockers, strict=True)
+        return all((new.limit or new.until) - (old.limit or old.until) >= 2000 for new, old in pairs)
+
+    await rig.reaches(moved)

@@ -221,45 +221,6 @@ async def test_the_next_turn_says_once_what_a_sleep_ended(rig):
     assert client.told == ["heard hello", "heard nothing was running", notice, "heard one", "heard two"]
 
 
-async def test_a_build_runs_past_the_ceiling_and_a_dev_server_does_not(rig):
-    client = await rig.start("--ceiling", "2s")
-    log, enough = rig.folder / "server.log", rig.folder / "enough"
-
-    async def turn_that_leaves(call, python):
-        prompts = len(rig.agent.requests("session/prompt"))
-        id = client.start_prompt("hang")
-        await rig.agent.expect("session/prompt", prompts + 1)
-        rig.agent.update("tool_call", toolCallId=call, status="in_progress")
-        await rig.in_step()
-        await asyncio.sleep(0.1)  # A process's birth is known only to a tick.
-        pid = await rig.child(python)
-        await asyncio.sleep(0.1)
-        rig.agent.send(id=id, result={"stopReason": "end_turn"})
-        await client.answer(id)
-        return pid
-
-    server = await turn_that_leaves(
-        "server", f"READY\nwhile True: print('GET /', file=open({str(log)!r}, 'a')); time.sleep(0.2)"
-    )
-    # The compiler is born after its turn: it counts as the descendant of a process that was not.
-    compiler = f"while not os.path.exists({str(enough)!r}): sum(range(10**6)); time.sleep(0.02)"
-    build = await turn_that_leaves("build", f"READY\ntime.sleep(0.3)\nos.fork() and os.wait()\n{compiler}")
-    began = (await rig.view()).now
-
-    def only_the_server_has_lapsed(view):
-        rig.agent.update("tool_call_update", toolCallId="server", content=[])
-        found = len(view.verdict.blockers), [each.bound for each in view.verdict.lapsed]
-        return view.now > began + 2500 and found == (1, ["ceiling"])
-
-    await rig.reaches(only_the_server_has_lapsed)
-    enough.touch()
-    await until(lambda: not alive(build))
-    rig.agent.update("tool_call_update", toolCallId="build", status="completed")
-    await rig.in_step()
-    await rig.sleep()
-    assert not alive(server)
-
-
 async def test_the_agents_own_cpu_is_no_progress(rig):
     await rig.start("--ceiling", "500ms")
     rig.agent.update("tool_call", toolCallId="stuck", status="in_progress")

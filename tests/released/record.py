@@ -18,9 +18,9 @@ from pathlib import Path
 import httpx
 
 from idleness import Activity, Lease, Policy, Report, Session, SleepController
-from idleness.decisions.depth import Loss, Stakes
 from idleness.durations import HOUR
 from idleness.evidence.processes import Detached
+from idleness.losses import Loss
 from idleness.records.attachments import Replica
 from idleness.records.local_proxy import LocalProxy
 from idleness.records.queries import INDEXED, Query
@@ -76,16 +76,17 @@ async def frozen_and_attached(controller):
     """Proxies that slept with something at stake, alarms, and an agent that the gateway has."""
     workspaces, now = controller.workspaces, controller.clock.now()
     timer = Lease("claude_timer", now, now, now, until=now + 9 * HOUR, rings_at=now + 9 * HOUR)
-    proxy = LocalProxy(Detached(4711, "idleness", now), "claude-agent-acp", "/home/zoe/shop", 300 * 2**20)
-    for id, swap, leases in ("frozen", True, {}), ("no-swap", False, {}), ("timer", False, {"t": timer}):
+    proxy = LocalProxy(
+        Detached(4711, "idleness", now),
+        "claude-agent-acp",
+        "/home/zoe/shop",
+        300 * 2**20,
+        (Detached(4712, "tmux", now),),
+    )
+    for id, leases in ("frozen", {}), ("timer", {"t": timer}):
         await workspaces.register(id)
-        await workspaces.mirror(
-            id,
-            {"s": Session(Activity.IDLE, now, now, leases=leases)},
-            detached=[Detached(4712, "tmux", now)],
-            stakes=Stakes((Loss.PERMISSION, Loss.PROCESS), swap),
-            proxy=proxy,
-        )
+        session = Session(Activity.IDLE, now, now, leases=leases, losses=(Loss.PERMISSION,), losses_at=now)
+        await workspaces.mirror(id, {"s": session}, proxy=proxy)
         await controller.sleep(id)
     await controller.alarms.set("frozen", "standup", now + 5 * HOUR)
     await workspaces.register("attached")

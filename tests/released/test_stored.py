@@ -5,6 +5,7 @@ import shutil
 import subprocess
 from collections import Counter
 from itertools import product
+from unittest.mock import ANY
 
 import pytest
 from pydantic import ValidationError
@@ -34,14 +35,24 @@ def holds(new, old):
 
 
 def flattened(stored):
-    """A workspace's JSON in the flat form that releases wrote before schema 3."""
+    """A workspace's JSON in the flat form that releases wrote before schema 3. Swap is no longer noted."""
     workspace, flat = Workspace.from_json(json.dumps(stored)), dict(stored)
     for part in "registration custody runtimeFacts life sleep totals reminders schedule".split():  # noqa: SIM905
         flat |= stored[part]
     for kind in "sleep", "wake":
         failures, until, cause = stored[f"{kind}Backoff"].values()
         flat |= {f"{kind}Failures": failures, f"{kind}After": until, f"{kind}Cause": cause}
+    losses = [loss for each in workspace.sessions.values() for loss in each.losses]
     return flat | {
+        "sessions": {
+            name: each | {"cannotReopenAt": each["lossesAt"] if "conversation" in each["losses"] else None}
+            for name, each in stored["sessions"].items()
+        },
+        "own": stored["own"] | {"cannotReopenAt": None},
+        "cannotReopen": "conversation" in losses,
+        "stakes": stored["proxy"]
+        and {"losses": [each for each in losses if each != "conversation"], "swap": ANY},
+        "detached": stored["proxy"]["detached"] if stored["proxy"] else [],
         "state": workspace.state,
         "wakeOwed": workspace.wake_owed,
         "thawedToStop": workspace.demand.stops,

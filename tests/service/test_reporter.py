@@ -12,6 +12,7 @@ import respx
 from idleness import Activity, Invalid, Policy, Session, fold
 from idleness.durations import HOUR, MINUTE, SECOND
 from idleness.evidence.ledger import MAX_LEASES
+from idleness.losses import Loss
 from idleness.signals import AgentEnded, Opened, Output, Released, Renewed, TurnEnded, TurnStarted
 from idleness.testing import FakeClock
 from idleness_adapters.reporter import PATIENCE, Reporter
@@ -267,11 +268,12 @@ async def test_a_prompt_and_a_stop_cannot_cross(api):
 
 
 async def test_an_agent_that_cannot_reopen_its_sessions_keeps_its_workspace_awake_while_it_lives(api):
+    await api.ok("PUT", W, json={"runtime": "default", "policy": {"sleepMode": "stop"}})
     async with reporting(api) as agent:
         agent.does(TurnStarted(), TurnEnded())
-        agent.reporter.set_cannot_reopen(True)
+        agent.reporter.update("b", Session(Activity.IDLE, losses=(Loss.CONVERSATION,)))
         await agent.goes_on(40)
         assert (await api.state(), await api.reason()) == ("awake", "cannot_reopen")
-        agent.reporter.set_cannot_reopen(False)
+        agent.reporter.close_session("b")
         await agent.goes_on(3)
         assert await api.state() == "asleep"

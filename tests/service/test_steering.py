@@ -336,4 +336,4 @@ async def test_every_counter_starts_at_zero_so_that_the_first_failure_is_an_incr
     await api.controller.sleep("w")
     after = await counts()
     assert (set(before.values()), after.keys()) == ({0}, before.keys())
-    assert len({name for (name, *_), count in after.items() if count}) == 4
+    assert len({name for (name, *_), count in after.items() if count}) == 5

@@ -2,6 +2,7 @@
 
 Its work is *accepted* once the service has answered a report of it, and not with "too late". From then it
 is protected for one `lease`, unless it has made no progress for the `ceiling` (for a turn, `stale_turn`).
+A job whose process is seen needs no progress, and state is protected for `max_frozen` after the last work.
 """
 
 from dataclasses import dataclass
@@ -9,6 +10,7 @@ from dataclasses import dataclass
 from idleness import NotFound, Report, StoreError
 from idleness.durations import HOUR, SECOND
 from idleness.evidence.reports import ReportedLease
+from idleness.signals import WorkKind
 from tests.simulation.clocks import pause
 from tests.simulation.world import SKEW, Fault
 
@@ -22,6 +24,7 @@ class Work:
     progress_aged: int
     steps: int
     hangs: bool
+    kind: WorkKind
     protected_until: int = 0
 
     @property
@@ -44,6 +47,8 @@ class Agent:
         self._live, self._tasks = [], []
         self._epoch, self._sequence, self._starts, self._cut_off_until = 1, 0, 0, 0
         self._worked, self._worked_at, self._prompted_at = 0, None, None
+        self._sees = world.has_state and not self._plain
+        self._losses, self._worked_aged, self._kept_until = [], 0, 0
 
     @property
     def busy(self):
@@ -51,6 +56,11 @@ class Agent:
 
     def protected(self):
         return [f"{self.session} {w.name}" for w in self._live if self._world.now < w.protected_until]
+
+    def kept(self):
+        """What no stop may end, though a freeze may keep it."""
+        jobs = [w.name for w in self._live if w.kind is WorkKind.JOB and self._world.now < w.protected_until]
+        return jobs + (self._losses if self._world.aged < self._kept_until else [])
 
     def stir(self):
         self._tasks.append(self._world.spawn(self._begin_within(3 * SECOND)))
@@ -63,12 +73,14 @@ class Agent:
         lives = [self._beat(), self._think(), *map(self._carry_on, self._live)]
         self._tasks = [self._world.spawn(each) for each in lives]
 
-    def halt(self, *, forget):
+    def halt(self, *, forget, frozen):
+        self._kept_until *= frozen
         for task in self._tasks:
             task.cancel()
         for work in self._live:
             work.protected_until = 0
         if forget:
+            self._losses = []
             self._live, self._epoch, self._sequence = [], self._epoch + 1, 0
             self._worked, self._worked_at, self._prompted_at = 0, None, None
 
@@ -90,7 +102,12 @@ class Agent:
         name = f"{'job' if in_turn or world.dice.random() < 0.5 else 'turn'}{world.tick()}"
         now = self._work(f"begins {name}")
         hangs = world.strikes(Fault.WORK_HANGS, 0.1, self._name)
-        work = Work(name, now, now, world.aged, world.dice.choice([0, 0, 0, 1, 2]), hangs)
+        kind = WorkKind.OTHER
+        if self._sees and name.startswith("job"):
+            kind = WorkKind.SERVER if hangs else WorkKind.JOB
+        elif self._sees and world.dice.random() < 0.5:
+            self._losses = [world.dice.choice(["shell", "mcp_state"])]
+        work = Work(name, now, now, world.aged, world.dice.choice([0, 0, 0, 1, 2]), hangs, kind)
         self._live.append(work)
         self._prompted_at = now if work.is_turn else self._prompted_at
         self._report()
@@ -98,8 +115,9 @@ class Agent:
 
     async def _carry_on(self, work):
         world = self._world
+        longest = 170 if work.kind is WorkKind.JOB else 80  # The first is beyond the ceiling.
         while not work.hung:
-            await pause(world.dice.randint(1, world.dice.choice([1, 1, 5, 20, 80]) * SECOND))
+            await pause(world.dice.randint(1, world.dice.choice([1, 1, 5, 20, longest]) * SECOND))
             if not work.steps:
                 self._live.remove(work)
                 self._work(f"ends {work.name}")
@@ -110,7 +128,7 @@ class Agent:
 
     def _work(self, what):
         self._world.note(self._name, what)
-        self._worked = self._world.tick()
+        self._worked, self._worked_aged = self._world.tick(), self._world.aged
         self._worked_at = max(self._offset + self._world.now, (self._worked_at or 0) + 1)
         return self._worked_at
 
@@ -131,9 +149,14 @@ class Agent:
             sequence=self._sequence,
             work_clock=self._worked,
             sent_at=self._offset + self._world.now,
+            losses=self._losses,
             leases=[
                 ReportedLease(
-                    key=job.name, source="job", opened_at=job.opened_at, progress_at=job.progress_at
+                    key=job.name,
+                    source="job",
+                    opened_at=job.opened_at,
+                    progress_at=job.progress_at,
+                    kind=job.kind,
                 )
                 for job in jobs
             ],
@@ -165,6 +188,9 @@ class Agent:
         world, machine, policy = self._world, self._machine, self._world.policy
         sent, worked, starts, forward = world.now, self._worked, self._starts, world.forward
         told = [(work, work.progress_aged) for work in self._live]
+        keeps_until = bool(self._losses) and min(
+            world.aged + policy.lease, self._worked_aged + policy.max_frozen
+        )
 
         def accept(answer):
             if starts != self._starts or not machine.running:
@@ -175,10 +201,12 @@ class Agent:
                 world.note(self._name, f"report of {what}, sent at {sent / SECOND}: {verdict}", verdict)
             if answer.state.running:
                 machine.accepted = max(machine.accepted, worked)
+                self._kept_until = max(self._kept_until, keeps_until - 2 * SKEW)
             # A report that a jump of the clock has overtaken can find its lease expired, and so not be late.
             outdated = forward != world.forward and not answer.state.running
             for work, progress in () if answer.too_late or outdated else told:
                 left = progress + (policy.stale_turn if work.is_turn else policy.ceiling) - world.aged
+                left = policy.lease if work.kind is WorkKind.JOB else left
                 work.protected_until = max(work.protected_until, sent + min(policy.lease, left) - 2 * SKEW)
 
         return accept

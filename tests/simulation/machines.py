@@ -123,6 +123,8 @@ class Machine:
         if not (self.running or self.frozen) or not self.labelled:
             return
         self._begin(call, "stop", Promise.WORK_IS_NOT_STOPPED)
+        kept = [what for agent in self.agents for what in agent.kept()]
+        self._check(not kept, Promise.NOTHING_IS_LOST, ", ".join(kept))
         image = self._images.get(call.snapshot)
         saved = image and image.verified and image.taken > self.accepted
         self._check(saved, Promise.WORK_IS_SAVED, f"it has {image}, and worked at tick {self.accepted}")
@@ -179,7 +181,7 @@ class Machine:
     def _halt(self, *, forget, frozen=False):
         self.running, self.frozen = False, frozen
         for agent in self.agents:
-            agent.halt(forget=forget)
+            agent.halt(forget=forget, frozen=frozen)
         self._cluster.engine.announce(self.id)
 
     def _check_fence(self, call, step):

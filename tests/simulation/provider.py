@@ -10,6 +10,8 @@ class Provider:
     def __init__(self, world, replica, machines):
         self._world, self._replica, self._machines = world, replica, machines
         self._slowest = world.dice.choice([2, 2, 2, 10, 10, 45]) * SECOND
+        if not world.can_freeze:
+            self.freeze = None
 
     async def snapshot(self, call):
         machine = self._machines[call.workspace]

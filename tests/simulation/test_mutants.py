@@ -10,7 +10,9 @@ from idleness import Gates, Lease, Workspace
 from idleness.controller import claims
 from idleness.controller.inventory import discovery, drift
 from idleness.controller.schedule import chores
+from idleness.decisions import depth
 from idleness.evidence.leases import Bound
+from idleness.records import workspace
 from idleness.records.chores import _DUE, Chore
 from idleness.records.runs import Action
 from tests.simulation.run import simulate
@@ -21,9 +23,9 @@ from tests.simulation.world import Fault, Promise
 def caught(monkeypatch):
     """Whether some seed breaks a promise that it keeps once the safeguard is back."""
 
-    def search(promise, *faults, engine=False):
+    def search(promise, *faults, engine=False, seeds=range(300)):
         life = partial(simulate, faults=faults, engine=engine)
-        seed = next((seed for seed in range(300) if promise in life(seed).broken), None)
+        seed = next((seed for seed in seeds if promise in life(seed).broken), None)
         monkeypatch.undo()
         return seed is not None and not life(seed).broken
 
@@ -67,6 +69,19 @@ def test_without_the_ceiling_a_hung_job_never_sleeps(monkeypatch, caught):
 
     monkeypatch.setattr(Lease, "bounds", without_ceiling)
     assert caught(Promise.IDLE_SLEEPS, Fault.WORK_HANGS)
+
+
+@pytest.mark.parametrize("rule", ["to_keep", "kept_awake", "a job has no ceiling"])
+def test_a_stop_that_ends_a_job_or_loses_state_is_caught(monkeypatch, caught, rule):
+    bounds = Lease.bounds
+    if rule == "to_keep":
+        monkeypatch.setattr(depth, "to_keep", lambda *_: [])
+    elif rule == "kept_awake":
+        monkeypatch.setattr(workspace, "kept_awake", lambda *_: [])
+    else:
+        monkeypatch.setattr(Lease, "bounds", lambda it, policy: bounds(replace(it, kind="other"), policy))
+        monkeypatch.setattr(Lease, "loss", lambda *_: None)
+    assert caught(Promise.NOTHING_IS_LOST, seeds=range(4, 3000, 5))
 
 
 def test_without_renewal_of_claims_two_owners_act_at_once(monkeypatch, caught):

@@ -1,5 +1,6 @@
 """An observer and the ledgers that it feeds, in memory. The proxy and `replay` both keep these."""
 
+from collections import deque
 from collections.abc import Iterable
 from dataclasses import replace
 from itertools import pairwise
@@ -7,7 +8,9 @@ from typing import Any
 
 from idleness import Activity, Lease, Policy, Session, Verdict, Workspace, fold
 from idleness.durations import Instant, latest
-from idleness.signals import AgentEnded, Opened, Renewed, Signal, TurnStarted
+from idleness.evidence.roles import Origin, Purpose
+from idleness.signals import AgentEnded, Opened, Renewed, Signal, TurnStarted, WorkKind
+from idleness.values import digest
 from idleness_adapters.acp.jsonrpc import Id, Sender
 from idleness_adapters.acp.observer import AGENT, Observer
 from idleness_adapters.acp.track import OWN_TURN
@@ -25,6 +28,11 @@ class Monitor:
         """Grows whenever `sessions` changes."""
         self.work = 0
         """Grows with work alone, even within one millisecond."""
+        self.renewed_at: Instant = 0
+        self.stirred_at: Instant = 0
+        """When a session last began or ended a stretch of work."""
+        self._at_work: dict[str, Origin] = {}
+        self._stretches: deque[Origin] = deque(maxlen=256)
         self._turn_starts: dict[str, list[Instant]] = {}
         self._holding: dict[str, Session] = {}
         self._recent: dict[str, Session] = {}
@@ -58,6 +66,7 @@ class Monitor:
         return bool(signals)
 
     def renew(self, now: Instant) -> None:
+        self.renewed_at = now
         self._others_worked_at = self._others_worked_at and min(self._others_worked_at, now)
         for name in list(self.sessions):
             self.apply(name, Renewed(), now)
@@ -69,6 +78,11 @@ class Monitor:
             for since, after in pairwise([*self._turn_starts.get(name, ()), now + 1]):
                 if any(since <= at < after for at in opened):
                     yield name, since, after - 1
+
+    def origins(self) -> list[Origin]:
+        """All to which a new process can be put down. What the agent starts for no session is its own."""
+        stretches = (each for each in (*self._stretches, *self._at_work.values()) if each.session != AGENT)
+        return [*stretches, *self.observer.calls()]
 
     def lease_on(self, asker: Sender, id: Id) -> Lease | None:
         """That of a request which is open."""
@@ -99,8 +113,22 @@ class Monitor:
             self._keep(name, after)
             self.changes += 1
             self.work += after.version != before.version
+            self._note_stretch(name, after, now)
         if kind is AgentEnded and not self.observer.follows(name):
             self._forget(name)
+
+    def _note_stretch(self, name: str, session: Session, now: Instant) -> None:
+        """It is at work in a turn, and while anything runs that can start processes, such as a subagent."""
+        at_work = session.turn_open or any(
+            each.kind is WorkKind.OTHER and each.until is None and each.is_live(now, self.policy)
+            for each in session.leases.values()
+        )
+        if at_work != (name in self._at_work):
+            self.stirred_at = now
+            if at_work:
+                self._at_work[name] = Origin(name, digest(name), Purpose.TURN, now, now, None)
+            else:
+                self._stretches.append(replace(self._at_work.pop(name), until=now))
 
     def _keep(self, name: str, session: Session) -> None:
         before, self.sessions[name] = self.sessions.get(name), session

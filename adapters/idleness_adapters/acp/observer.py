@@ -6,8 +6,8 @@ from math import inf
 from typing import Any
 
 from idleness.durations import SECOND, Instant
-from idleness.evidence.processes import ToolUse
-from idleness.signals import AgentEnded, Opened, Prompted, Released, Signal
+from idleness.evidence.roles import Origin
+from idleness.signals import AgentEnded, Opened, Prompted, Released, Signal, WorkKind
 from idleness.values import digest
 from idleness_adapters.acp import methods, unannounced, updates
 from idleness_adapters.acp.dialects import Dialect, dialect_of, dialects
@@ -15,6 +15,7 @@ from idleness_adapters.acp.jsonrpc import Id, Json, Sender, failed, id_of, is_me
 from idleness_adapters.acp.methods import OPENS, PROMPT
 from idleness_adapters.acp.redaction import OTHER, Shape, one_of, opaque, present, scalar, word
 from idleness_adapters.acp.track import Feed, Track, bounded
+from idleness_adapters.acp.unsaved import Unsaved
 from idleness_adapters.acp.updates import Updates
 
 AGENT = "agent"
@@ -81,6 +82,7 @@ class _Request:
     counted_for: str
     key: str | None
     """Its lease, if it has one."""
+    opens: Unsaved | None
 
 
 class Observer:
@@ -145,13 +147,17 @@ class Observer:
         """What to call the work of some leases, by key. They hold users' text, so they are never stored."""
         return self._feed.titles
 
-    @property
-    def last_tool_use(self) -> Instant:
-        """When a call that could have started a command last began or ended."""
-        return max((use.until or use.since for use in self.tool_uses()), default=0)
+    def calls(self) -> list[Origin]:
+        """The latest."""
+        return [*map(unannounced.as_origin, self._feed.calls)]
 
-    def tool_uses(self) -> list[ToolUse]:
-        return list(filter(None, map(unannounced.as_tool_use, self._feed.calls)))
+    def unsaved(self, session: str) -> Unsaved:
+        return self._roots[session].track.unsaved if session in self._roots else Unsaved()
+
+    def put_away(self, session: str) -> None:
+        """The agent no longer has it open, though the client does."""
+        if session in self._roots:
+            self._roots[session].track.unsaved = self.unsaved(session).afresh()
 
     def place_of(self, asker: Sender, id: Id) -> tuple[str, str | None]:
         """The session and the key of an open request's lease."""
@@ -166,7 +172,9 @@ class Observer:
     def agent_ended(self) -> list[tuple[str, Signal]]:
         """Its process is gone, with its turns and leases."""
         ended: list[tuple[str, Signal]] = [(id, AgentEnded()) for id in (*self._roots, AGENT)]
-        self._roots = {id: self._follow(id) for id in list(self._roots)[-_SESSIONS_KEPT_ON_RESTART:]}
+        before, self._roots = self._roots, {}
+        for id in list(before)[-_SESSIONS_KEPT_ON_RESTART:]:
+            self._root(id).track.unsaved = before[id].track.unsaved.afresh()
         self._children, self._requests, self._no_session = {}, {}, self._follow(AGENT)
         self._url_flows = {}
         self._feed.calls.clear()
@@ -200,10 +208,12 @@ class Observer:
                 unannounced.guess_turn(asker.track, {}, asker.named)
                 asker.track.worked()
         if key:
-            patient = methods.is_login(method) if sender == "client" else methods.is_question(method)
-            self._emit(counted_for, Opened(key, _source(sender, method), patient=patient))
+            asks = sender == "agent" and methods.is_question(method)
+            patient, kind = asks or methods.is_login(method), WorkKind.QUESTION if asks else WorkKind.OTHER
+            self._emit(counted_for, Opened(key, _source(sender, method), patient=patient, kind=kind))
         subject = text(params, "elicitationId" if params.get("mode") == "url" else "terminalId")
-        request = self._requests[sender, id] = _Request(method, session, subject, counted_for, key)
+        opens = Unsaved.of(params) if method in OPENS else None
+        request = self._requests[sender, id] = _Request(method, session, subject, counted_for, key, opens)
         if method == methods.ELICITATION and subject:
             self._url_flows[subject] = request
             bounded(self._url_flows)
@@ -231,7 +241,10 @@ class Observer:
             if (known := self._roots.get(request.session or "")) and known.track.replaying:
                 known.track.replaying_until = self._feed.now + REPLAY_TRAILS
             if succeeded and (session := text(result, "sessionId") or request.session):
-                self._root(session).track.answering_until = self._feed.now + unannounced.TRAILS
+                track = self._root(session).track
+                track.answering_until = self._feed.now + unannounced.TRAILS
+                if request.opens and not track.unsaved.losses:
+                    track.unsaved = request.opens
                 self._emit(session, Prompted())
         elif methods.closes(method) and succeeded and request.session in self._roots:
             closed = self._roots.pop(request.session).track

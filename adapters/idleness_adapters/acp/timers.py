@@ -5,13 +5,17 @@ rolls it on with `advance`. Where nothing beats, as in a replay, that lease must
 """
 
 import re
+from bisect import bisect_left, insort
 from contextlib import suppress
 from dataclasses import dataclass
 from datetime import datetime, timezone
 from itertools import count, islice
+from math import inf
+from operator import attrgetter
 from typing import Any, Protocol
 
 from idleness.durations import DAY, LONGEST, MINUTE, SECOND, Duration, Instant
+from idleness.signals import WorkKind
 from idleness_adapters.acp.redaction import OTHER
 
 FOLLOWED_FOR = 7 * DAY
@@ -19,7 +23,10 @@ FOLLOWED_FOR = 7 * DAY
 
 _UNSEEN_TURN = 30 * MINUTE
 """What stands for the ceiling, where no beat opens a lease on a firing's turn."""
-_MOST = 256
+_MOST = 2**14
+_HELD = 16
+"""Only so many hold a lease at one time. They stand for the rest, which take their places as they fire."""
+_RANK = attrgetter("rank")
 _CRON = re.compile(r"\s*(?:[\d*/,-]{1,200}\s+){4}[\d*/,-]{1,200}\s*", re.ASCII)
 
 
@@ -64,8 +71,9 @@ class TimerHost(Protocol):
     def expect_turn(self) -> None: ...
 
 
-@dataclass(slots=True)
+@dataclass(slots=True, eq=False)
 class _Timer:
+    name: str
     scheduler: TimerRules
     cron: str | None
     every: Duration | None
@@ -75,7 +83,8 @@ class _Timer:
     lateness: tuple[Duration, Duration] | None = None
     """A period of its cron, and how late the agent said that it would be in one."""
     has_fired: bool = False
-    lease: str = ""
+    rank: tuple[float, int] = (0, 0)
+    """Its place in the queue. The second part names its lease."""
 
 
 class Timers:
@@ -84,7 +93,9 @@ class Timers:
     def __init__(self, session: TimerHost) -> None:
         self._session = session
         self._timers: dict[str, _Timer] = {}
-        self._leases = count()
+        self._queue: list[_Timer] = []
+        self._held: dict[_Timer, str] = {}
+        self._serial = count()
         self._beats = self._turn_is_due = False
 
     def set(
@@ -106,30 +117,33 @@ class Timers:
         self.cancel(name)
         now = self._session.now
         repeats_until = now + (scheduler.expires or FOLLOWED_FOR) if recurring else None
-        timer = self._timers[name] = _Timer(scheduler, cron, every, repeats_until)
+        timer = self._timers[name] = _Timer(name, scheduler, cron, every, repeats_until)
         if at is None or abs(at - now) > LONGEST:
             timer.firing = _next_firing(timer, now)
         else:
             timer.firing = Firing(at, at)
             if recurring and (slot := _slot_after(cron, now)) and 0 <= at - slot[0] < slot[1]:
                 timer.lateness = slot[1], at - slot[0]
-        self._hold(timer)
-        if len(self._timers) > _MOST:
-            del self._timers[next(iter(self._timers))]  # Its lease stays, to its own end.
+        self._enqueue(timer)
+        if len(self._queue) > _MOST:
+            self._remove(self._queue[-1])
+        self._hold_the_first()
 
     def cancel(self, name: str | None) -> None:
-        if not self._session.replaying and (timer := self._timers.pop(name or "", None)):
-            self._session.end(timer.scheduler.source, timer.lease, settle=False)
+        if not self._session.replaying and (timer := self._timers.get(name or "")):
+            self._remove(timer)
+            self._hold_the_first()
 
     def advance(self) -> None:
         """Roll on each timer that has fired by now. Call it on every beat: most calls do nothing."""
         session, is_first, self._beats = self._session, not self._beats, True
-        for name, timer in list(self._timers.items()):
+        for timer in list(self._queue if is_first else self._held):
             if timer.firing and timer.firing.latest <= session.now:
-                self._fired(name, timer, timer.firing)
+                self._fired(timer, timer.firing)
             elif is_first:
-                session.end(timer.scheduler.source, timer.lease, settle=False)
-                self._hold(timer)
+                self._remove(timer)
+                self._enqueue(timer)
+        self._hold_the_first()
         # An agent keeps a firing back until the turn that it is in has ended.
         if self._turn_is_due and not session.in_turn:
             self._turn_is_due = False
@@ -138,44 +152,56 @@ class Timers:
     def worked(self) -> None:
         """The agent worked unprompted. If that is an interval's turn, the next may count from its end."""
         now = self._session.now
-        for timer in self._timers.values():
+        for timer in self._held:
             if timer.every and timer.has_fired and timer.firing and now < timer.firing.earliest:
                 timer.firing = Firing(timer.firing.earliest, max(timer.firing.latest, now + timer.every))
-                self._session.open(
-                    timer.scheduler.source,
-                    timer.lease,
-                    until=timer.firing.latest,
-                    settles=True,
-                    rings_at=timer.firing.earliest,
-                )
+                self._open(timer)
 
-    def _fired(self, name: str, timer: _Timer, firing: Firing) -> None:
-        self._session.end(timer.scheduler.source, timer.lease)
+    def _fired(self, timer: _Timer, firing: Firing) -> None:
+        self._remove(timer, settle=True)
         self._turn_is_due |= timer.scheduler.unseen_turns
         repeats = timer.repeats_until is not None and firing.earliest < timer.repeats_until
         if repeats or (timer.repeats_until is not None and timer.scheduler.expires is None):
             timer.firing, timer.has_fired = _next_firing(timer, self._session.now) if repeats else None, True
-            self._hold(timer)
-        else:
-            del self._timers[name]
+            self._enqueue(timer)
 
-    def _hold(self, timer: _Timer) -> None:
+    def _enqueue(self, timer: _Timer) -> None:
+        """With a beat the nearest come first. Without one nothing rolls on, so the longest-lasting do."""
+        at = (timer.firing.earliest if timer.firing else inf) if self._beats else -(self._until(timer) or 0)
+        timer.rank, self._timers[timer.name] = (at, next(self._serial)), timer
+        insort(self._queue, timer, key=_RANK)
+
+    def _remove(self, timer: _Timer, *, settle: bool = False) -> None:
+        del self._timers[timer.name], self._queue[bisect_left(self._queue, timer.rank, key=_RANK)]
+        if timer in self._held:
+            self._session.end(timer.scheduler.source, self._held.pop(timer), settle=settle)
+
+    def _hold_the_first(self) -> None:
         """Each firing has a lease of its own, so that `max_work` does not end the series."""
-        until = timer.firing.latest if timer.firing else None
-        if not self._beats and (until := timer.repeats_until or until) and timer.scheduler.unseen_turns:
-            until += _UNSEEN_TURN
-        timer.lease = str(next(self._leases))
-        rings_at = (
-            timer.firing.earliest if timer.firing and (self._beats or timer.repeats_until is None) else None
-        )
+        first = self._queue[:_HELD]
+        for timer in [each for each in self._held if each not in first]:
+            self._session.end(timer.scheduler.source, self._held.pop(timer), settle=False)
+        for timer in [each for each in first if each not in self._held]:
+            self._held[timer] = str(timer.rank[1])
+            self._open(timer)
+
+    def _open(self, timer: _Timer) -> None:
+        until, rings = self._until(timer), self._beats or timer.repeats_until is None
         self._session.open(
             timer.scheduler.source,
-            timer.lease,
+            self._held[timer],
             until=until,
             settles=True,
             end_visible=until is not None,
-            rings_at=rings_at,
+            rings_at=timer.firing.earliest if timer.firing and rings else None,
+            kind=WorkKind.TIMER,
         )
+
+    def _until(self, timer: _Timer) -> Instant | None:
+        until = timer.firing.latest if timer.firing else None
+        if not self._beats and (until := timer.repeats_until or until) and timer.scheduler.unseen_turns:
+            until += _UNSEEN_TURN
+        return until
 
 
 def cron_in(value: Any) -> str:

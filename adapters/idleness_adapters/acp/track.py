@@ -7,9 +7,11 @@ from typing import Any
 
 from idleness.durations import Instant
 from idleness.evidence.ledger import REMEMBERED
+from idleness.evidence.shell import Change
 from idleness.signals import Opened, Output, Progressed, Released, Settling, Signal, TurnEnded, TurnStarted
 from idleness.values import digest
 from idleness_adapters.acp.timers import Timers
+from idleness_adapters.acp.unsaved import Unsaved
 
 OWN_TURN = "acp_turn"
 SUBAGENT = "acp_subagent"
@@ -33,6 +35,9 @@ class ToolCall:
     kind: str | None = None
     command: str | None = None
     title: str | None = None
+    mcp: bool = False
+    shell_change: Change | None = None
+    """Read from the whole command, where that is too long to keep."""
     background: bool = False
     """Its work goes on after it completes, and nothing will announce the end.
 
@@ -72,6 +77,8 @@ class Track:
         self.root: Track = parent.root if parent else self
         """The session that the client opened. A subagent's work counts for it."""
         self.timers: Timers = parent.timers if parent else Timers(self)
+        self.unsaved = Unsaved()
+        """Only a root's counts."""
         self.replaying_until: float = 0
         self.turn_open = False
         self.turn_edge_at: Instant = 0

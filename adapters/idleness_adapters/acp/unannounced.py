@@ -6,7 +6,8 @@ Nothing here has a visible end, so each lease holds to the ceiling unless other 
 from typing import Any
 
 from idleness.durations import SECOND
-from idleness.evidence.processes import ToolUse
+from idleness.evidence.roles import SLACK, Origin, Purpose
+from idleness.evidence.shell import Change, change_by
 from idleness.signals import Opened, Settling
 from idleness.values import digest
 from idleness_adapters.acp.dialects import Dialect
@@ -20,8 +21,8 @@ TRAILS = SECOND
 
 _MARKS = ("run_in_background", "is_background", "background")
 _COMMANDS = ("command", "cmd", "commands")
-_STARTS_NO_COMMAND = ("read", "edit", "delete", "move", "search", "think", "fetch", "switch_mode")
-"""The kinds of call that do start language servers."""
+_LONGEST = 4096
+_ON_FILES = ("read", "edit", "delete", "move", "search", "think", "fetch", "switch_mode")
 
 
 def _is_there(value: Any) -> Any:
@@ -41,13 +42,29 @@ def describe(track: Track, call: ToolCall, update: Json) -> None:
     if given := part(update, "rawInput"):
         command = next((given[name] for name in _COMMANDS if given.get(name)), None)
         words = command if isinstance(command, list) else [command]
-        call.command = " ".join(each for each in words if isinstance(each, str))[:4096] or call.command
+        line = " ".join(each for each in words if isinstance(each, str))
+        if len(line) > _LONGEST:
+            call.shell_change = change_by(line)
+        call.command = line[:_LONGEST] or call.command
         call.background |= any(given.get(mark) is True for mark in _MARKS)
     if output := part(update, "rawOutput"):
         call.background |= (
             output.get("status") == "background" or part(output, "metadata").get("background") is True
         )
     track.title(call.key, call.command or call.title)
+
+
+def note_unsaved(track: Track, call: ToolCall, status: str | None, dialect: type[Dialect]) -> None:
+    """What a call leaves in the agent's processes. `status` is given once, when it ends."""
+    unsaved = track.root.unsaved
+    call.mcp |= bool(call.title) and call.title != call.command and unsaved.is_mcp(call.title or "")
+    unsaved.used_mcp |= call.mcp
+    keeps_shell = dialect.shell_keeps_folder or dialect.shell_keeps_variables
+    if status and call.command and keeps_shell and not call.mcp:
+        change = call.shell_change or change_by(call.command)
+        moves = change.moves if dialect.shell_keeps_folder else ()
+        surely = status == "completed" and not (call.background or call.within)
+        unsaved.ran(Change(moves, change.sets and dialect.shell_keeps_variables), surely=surely)
 
 
 def hold_background(track: Track, call: ToolCall, dialect: type[Dialect]) -> None:
@@ -77,16 +94,23 @@ def _says_nothing(update: Json) -> bool:
     return part(update, "content").get("text") == ""
 
 
-def as_tool_use(call: ToolCall) -> ToolUse | None:
-    if call.kind in _STARTS_NO_COMMAND:
-        return None
-    return ToolUse(
+def as_origin(call: ToolCall) -> Origin:
+    if call.mcp:
+        purpose = Purpose.MCP
+    elif call.kind in _ON_FILES:
+        purpose = Purpose.FILES
+    else:
+        purpose = Purpose.COMMAND if call.command or call.kind == "execute" else Purpose.OTHER
+    earliest = max(call.since - SLACK, call.turn_began_at)
+    command = None if purpose is Purpose.FILES else call.command
+    return Origin(
         call.session,
         call.key,
+        purpose,
+        earliest,
         call.since,
-        call.turn_began_at,
         call.until,
-        call.command,
-        call.kind == "execute",
+        command,
+        call.background,
         call.guess,
     )

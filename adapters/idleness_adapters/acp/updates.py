@@ -151,6 +151,8 @@ class Updates:
         unannounced.describe(track, call, update)
         for dialect in self.dialects:
             dialect.call(call, update, status)
+        ends = status in _ENDED and id not in self._ended_in
+        unannounced.note_unsaved(track, call, status if ends else None, self.named)
         if status in _ENDED:
             if status == "completed" and id not in self._ended_in:
                 unannounced.hold_background(track, call, self.named)

@@ -14,11 +14,12 @@ from idleness_adapters.acp.dialects import Quirks, dialect_of
 from idleness_adapters.acp.monitor import Monitor
 from idleness_adapters.cli.settings import DurationType
 from idleness_adapters.cli.stdio import run_on_stdio, serve
-from idleness_adapters.files.aliases import AliasFiles
 from idleness_adapters.files.home import Home, default_db
+from idleness_adapters.files.sessions import AliasFiles
 from idleness_adapters.proxy.links.pipes import PipeLink
 from idleness_adapters.proxy.ports import AgentFailure, Decider, Link
 from idleness_adapters.proxy.proxy import Proxy
+from idleness_adapters.proxy.status import AgentStatus
 from idleness_adapters.proxy.supervisor import ProxyContext
 
 
@@ -87,7 +88,7 @@ class Nobody(Decider):
     async def before_launch(self) -> None:
         return None
 
-    async def agent_lost(self) -> bool:
+    async def agent_lost(self, last: AgentStatus) -> bool:
         return False
 
     def changed(self) -> None:

@@ -17,17 +17,19 @@ import click
 
 from idleness import Invalid, Policy, Refused
 from idleness.durations import Duration
+from idleness.evidence.processes import go_between
 from idleness_adapters.acp.conversation.conversation import Conversation
 from idleness_adapters.acp.monitor import Monitor
 from idleness_adapters.cli.settings import DurationType, Settings, with_settings
 from idleness_adapters.cli.stdio import run_on_stdio, serve
-from idleness_adapters.files.aliases import AliasFiles
 from idleness_adapters.files.events import EventLog, InUse
 from idleness_adapters.files.home import Home
 from idleness_adapters.files.proxy_name import ProxyName
+from idleness_adapters.files.sessions import AliasFiles, NoticeFiles
 from idleness_adapters.files.snapshots import Snapshots
 from idleness_adapters.processes.subreaper import Subreaper
-from idleness_adapters.proxy.deciders.local import LocalDecider, Storage
+from idleness_adapters.proxy.deciders.local import LocalDecider
+from idleness_adapters.proxy.deciders.local_record import Storage
 from idleness_adapters.proxy.links.child import ChildLauncher
 from idleness_adapters.proxy.links.pipes import PipeLink
 from idleness_adapters.proxy.ports import AgentFailure, Control, Decider
@@ -156,9 +158,10 @@ async def _run(settings: Settings, options: _Options) -> int:
             subreaper,
             end_detached=options.end_detached,
         ),
-        Conversation(Monitor(settings.policy), AliasFiles(home), recorder),
+        Conversation(Monitor(settings.policy), AliasFiles(home), recorder, saved_notices=NoticeFiles(home)),
         store.clock,
         options.wake_timeout,
+        go_between=go_between(options.agent),
     )
     async with AsyncExitStack() as stack:
         if options.server:

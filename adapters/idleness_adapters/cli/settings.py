@@ -178,10 +178,17 @@ def _layered(model: type[Model], table: object, place: str, flags: Mapping[str, 
 def _option(name: str, field: FieldInfo) -> Callable[[Command], Command]:
     if field.annotation is bool:
         return click.option(f"{_flag(name)}/--no-{_flag(name)[2:]}", default=None, help=field.description)
+    if field.default == ():
+        text = f"{field.description} Repeat it, or use commas."
+        return click.option(_flag(name), metavar="NAME", multiple=True, callback=_joined, help=text)
     default = format_duration(field.default) if is_duration(field) else field.default
     choices = "|".join(type(default)) if isinstance(default, StrEnum) else None
     metavar = choices or ("DURATION" if is_duration(field) else "N")
     return click.option(_flag(name), metavar=metavar, help=f"{field.description} [default: {default}]")
+
+
+def _joined(context: click.Context, option: click.Parameter, values: tuple[str, ...]) -> str | None:
+    return ",".join(values) if values else None
 
 
 def _flag(name: str) -> str:

@@ -7,6 +7,7 @@ from contextlib import contextmanager, suppress
 from idleness import IdlenessError, NotFound, Retention, SleepController, StoreError
 from idleness.controller.pruning import Pruned
 from idleness.durations import MINUTE
+from idleness.records.runs import Trigger
 from idleness_adapters.files.events import EventLog
 from idleness_adapters.files.home import Home
 
@@ -27,7 +28,7 @@ async def retire_dead_proxies(controller: SleepController, home: Home) -> None:
                 # Every PostgreSQL database shares one folder of locks, so the name may be another's.
                 with suppress(NotFound):
                     if (await controller.workspaces.get(id)).owner == proxy_owner(id):
-                        await controller.admin.retire(id)
+                        await controller.admin.retire(id, Trigger.KILLED)
                 retired = True
             lock.release(remove=retired)
 

@@ -265,7 +265,7 @@ class LocalFleet(Fleet):
         for each in workspaces:
             verdict, now = await controller.judge(each), self._clock.now()
             view = WorkspaceView.of(each, verdict, controller.policy, now, paused=paused[each.owner])
-            here = each.proxy or each.detached
+            here = each.proxy
             views.append(await anyio.to_thread.run_sync(_measured, view, each) if here else view)
         return views
 

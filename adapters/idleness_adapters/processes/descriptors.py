@@ -1,12 +1,19 @@
 """What a process has open, from Linux's `/proc`. Elsewhere it seems to have nothing."""
 
 import os
+import platform
 import re
 from collections.abc import Mapping
 from contextlib import suppress
+from itertools import islice
 from pathlib import Path
 
 _MOST = 1024
+_MOST_THREADS = 64
+_READS = {"x86_64": ("0", "19", "45", "47"), "aarch64": ("63", "65", "207", "212")}.get(
+    platform.machine(), ()
+)
+"""The numbers of `read`, `readv`, `recvfrom` and `recvmsg`."""
 
 
 def descriptors(pid: int) -> dict[int, str]:
@@ -38,3 +45,18 @@ def channel(pid: int, fd: int, target: str, unix_peers: Mapping[int, int]) -> st
             if index := re.search(r"tty-index:\s*(\d+)", Path(f"/proc/{pid}/fdinfo/{fd}").read_text()):
                 return f"/dev/pts/{index[1]}"
     return None
+
+
+def awaits_input(pid: int, targets: Mapping[int, str]) -> bool:
+    """Whether one of its threads is blocked in reading its standard input, or its event loop watches that."""
+    inputs = {fd for fd, target in targets.items() if target == targets.get(0)}
+    with suppress(OSError):
+        for fd in (fd for fd, target in targets.items() if target == "anon_inode:[eventpoll]"):
+            watched = re.findall(r"^tfd: +(\d+)", Path(f"/proc/{pid}/fdinfo/{fd}").read_text(), re.M)
+            if not inputs.isdisjoint(map(int, watched)):
+                return True
+        for thread in islice(Path(f"/proc/{pid}/task").iterdir(), _MOST_THREADS):
+            call, *arguments = (thread / "syscall").read_text().split()
+            if call in _READS and int(arguments[0], 16) in inputs:
+                return True
+    return False

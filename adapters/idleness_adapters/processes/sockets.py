@@ -1,15 +1,12 @@
 """Linux's tables of sockets, by netlink, as `ss` reads them. Elsewhere they are empty."""
 
+import errno
 import socket
 import struct
 import sys
-import time
-from collections import deque
 from collections.abc import Collection, Iterator
 from contextlib import suppress
 from typing import NamedTuple
-
-from idleness.durations import MINUTE, SECOND, Instant
 
 _NETLINK_SOCK_DIAG, _SOCK_DIAG_BY_FAMILY, _DUMP = 4, 20, 0x301
 _ERROR, _DONE = 2, 3
@@ -18,7 +15,6 @@ _ALL_STATES, _ESTABLISHED, _TIME_WAIT, _LISTEN = 0xFFF, 1, 6, 10
 _INET_DIAG_INFO, _UDIAG_SHOW_PEER, _UNIX_DIAG_PEER = 2, 4, 2
 _BYTES_IN_TCP_INFO = slice(120, 136)
 _UDIAG_SHOW_RQLEN, _UNIX_DIAG_RQLEN = 16, 4
-_LINGERS = MINUTE
 _TCP_DESTROY_GROUPS = 0b101
 """IPv4's and IPv6's. Joining them takes no privilege."""
 _MOST_ENDINGS = 1024
@@ -31,68 +27,53 @@ class Tcp(NamedTuple):
     local: tuple[bytes, int]
     remote: tuple[bytes, int]
     payload: int
-    closed_at: Instant | None
-    """By `uptime`."""
-
-
-def uptime() -> Instant:
-    return round(time.monotonic() * SECOND)
+    closed: bool
 
 
 def tcp_sockets() -> Iterator[Tcp]:
     for family in socket.AF_INET, socket.AF_INET6:
         asked = struct.pack("=BBBxI48x", family, socket.IPPROTO_TCP, 1 << (_INET_DIAG_INFO - 1), _ALL_STATES)
-        for row, attributes, at in _dump(asked, 72):
-            (expires,) = struct.unpack_from("=I", row, 52)
-            yield _tcp(row, attributes, at + expires - _LINGERS if row[1] == _TIME_WAIT else None)
+        for row, attributes in _dump(asked, 72):
+            yield _tcp(row, attributes, row[1] == _TIME_WAIT)
 
 
 class Endings:
     """Linux's announcements of TCP connections that end, as `ss -E` reads them.
 
-    They are the only trace of one that ends in a reset. They cannot replace the table, since they must be
-    listened for, and a busy machine drops some.
+    They are the only trace of one that ends in a reset. They cannot replace the table, since a busy machine
+    drops some.
     """
 
     def __init__(self) -> None:
-        self._heard: deque[tuple[bytes, Instant]] = deque(maxlen=_MOST_ENDINGS)
-        self._heard_at: Instant = 0
         self._link: socket.socket | None = None
 
-    def __enter__(self) -> None:
-        self._heard_at = uptime()
-        with suppress(OSError):
-            self._link = _netlink()
-            self._link.bind((0, _TCP_DESTROY_GROUPS))
+    def take(self) -> list[Tcp]:
+        """Those since the last call, without listeners and attempts that never connected."""
+        ended = []
+        for _ in range(_MOST_ENDINGS):
+            try:
+                if self._link is None:
+                    self._link = _netlink()
+                    self._link.bind((0, _TCP_DESTROY_GROUPS))
+                for _, body in _records(self._link.recv(4096, socket.MSG_DONTWAIT), _MESSAGE):
+                    ended.append(_tcp(body, dict(_records(body[72:], _ATTRIBUTE)), True))
+            except OSError as error:
+                if error.errno != errno.ENOBUFS:  # That only says that some were dropped.
+                    break
+        return [each for each in ended if each.payload]
 
-    def __exit__(self, *_: object) -> None:
+    def close(self) -> None:
         if self._link:
             self._link.close()
-
-    def listen(self) -> None:
-        """Keep what has come since the last call. Announcements carry no time, so call it often."""
-        before, self._heard_at = self._heard_at, uptime()
-        with suppress(OSError):  # There is no more, or some were dropped.
-            while self._link:
-                self._heard.append(
-                    (self._link.recv(4096, socket.MSG_DONTWAIT), (before + self._heard_at) // 2)
-                )
-
-    def take(self) -> Iterator[Tcp]:
-        """Without listeners, and attempts that never connected."""
-        for _ in range(len(self._heard)):
-            message, at = self._heard.popleft()
-            for _, body in _records(message, _MESSAGE):
-                if (ended := _tcp(body, dict(_records(body[72:], _ATTRIBUTE)), at)).payload:
-                    yield ended
+        self._link = None
 
 
-def _tcp(row: bytes, attributes: dict[int, bytes], closed_at: Instant | None) -> Tcp:
+def _tcp(row: bytes, attributes: dict[int, bytes], closed: bool) -> Tcp:
     local_port, remote_port, local, remote = struct.unpack_from("!HH16s16s", row, 4)
     (inode,) = struct.unpack_from("=I", row, 68)
     counters = attributes.get(_INET_DIAG_INFO, b"")[_BYTES_IN_TCP_INFO].ljust(16, b"\0")
     payload = sum(struct.unpack("=QQ", counters))
-    return Tcp(inode, row[1] == _LISTEN, (local, local_port), (remote, remote_port), payload, closed_at)
+    return Tcp(inode, row[1] == _LISTEN, (local, local_port), (remote, remote_port), payload, closed)
 
 
 def unix_peers() -> dict[int, int]:
@@ -102,8 +83,12 @@ def unix_peers() -> dict[int, int]:
         struct.unpack_from("=I", row, 4)[0]: int.from_bytes(
             attributes.get(_UNIX_DIAG_PEER, b""), sys.byteorder
         )
-        for row, attributes, _ in rows
+        for row, attributes in rows
     }
+
+
+def unix_listeners() -> set[int]:
+    return {inode for inode, _ in _unix_queues()}
 
 
 class Servers:
@@ -112,7 +97,7 @@ class Servers:
     def __init__(self, inodes: Collection[int]) -> None:
         self._inodes = inodes
         self._ports = {each.local[1] for each in tcp_sockets() if each.listens and each.inode in inodes}
-        self._has_unix = any(inode in inodes for inode, _ in _unix_queues())
+        self._has_unix = not unix_listeners().isdisjoint(inodes)
 
     def __bool__(self) -> bool:
         return bool(self._ports) or self._has_unix
@@ -128,31 +113,29 @@ def _tcp_queues(port: int) -> Iterator[tuple[int, int]]:
     states = 1 << _LISTEN | 1 << _ESTABLISHED
     for family in socket.AF_INET, socket.AF_INET6:
         asked = struct.pack("=BBxxI", family, socket.IPPROTO_TCP, states) + struct.pack("!H46x", port)
-        for row, *_ in _dump(asked, 72):
+        for row, _ in _dump(asked, 72):
             length, inode = struct.unpack_from("=I8xI", row, 56)
             yield inode, length
 
 
 def _unix_queues() -> Iterator[tuple[int, int]]:
     asked = struct.pack("=BxxxIII8x", socket.AF_UNIX, 1 << _LISTEN, 0, _UDIAG_SHOW_RQLEN)
-    for row, attributes, _ in _dump(asked, 16):
+    for row, attributes in _dump(asked, 16):
         yield (
             struct.unpack_from("=I", row, 4)[0],
             int.from_bytes(attributes[_UNIX_DIAG_RQLEN][:4], sys.byteorder),
         )
 
 
-def _dump(request: bytes, row_size: int) -> Iterator[tuple[bytes, dict[int, bytes], Instant]]:
-    """Each row, its attributes, and when it was true. Linux writes a batch as the one before it is read."""
+def _dump(request: bytes, row_size: int) -> Iterator[tuple[bytes, dict[int, bytes]]]:
+    """Each row, and its attributes."""
     with suppress(OSError), _netlink() as link:
         link.send(struct.pack("=IHH8x", 16 + len(request), _SOCK_DIAG_BY_FAMILY, _DUMP) + request)
-        read_at = uptime()
         while True:
-            written_at, batch, read_at = read_at, link.recv(2**16), uptime()
-            for kind, body in _records(batch, _MESSAGE):
+            for kind, body in _records(link.recv(2**16), _MESSAGE):
                 if kind in (_ERROR, _DONE):
                     return
-                yield body, dict(_records(body[row_size:], _ATTRIBUTE)), written_at
+                yield body, dict(_records(body[row_size:], _ATTRIBUTE))
 
 
 def _netlink() -> socket.socket:

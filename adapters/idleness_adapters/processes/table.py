@@ -9,16 +9,17 @@ import os
 import sys
 import threading
 import time
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Callable, Collection, Iterator, Mapping
 from contextlib import suppress
+from dataclasses import replace
 
 import psutil
 
 from idleness.durations import SECOND, Instant
 from idleness.evidence.effort import TICK, Usage
 from idleness.evidence.processes import Process, Processes
-from idleness_adapters.processes.descriptors import channel, descriptors, socket_inodes
-from idleness_adapters.processes.sockets import unix_peers
+from idleness_adapters.processes.descriptors import awaits_input, channel, descriptors, socket_inodes
+from idleness_adapters.processes.sockets import tcp_sockets, unix_listeners, unix_peers
 from idleness_adapters.processes.traffic import Traffic
 
 MARK = "IDLENESS_AGENT"
@@ -28,10 +29,10 @@ MARK = "IDLENESS_AGENT"
 class ProcessTable:
     def __init__(self, mark: str, adopted: Callable[[psutil.Process], bool] | None = None) -> None:
         self.mark, self._adopted = mark, adopted
-        self.traffic = Traffic()
+        self._traffic = Traffic()
         self._ours: dict[int, psutil.Process] = {}
         self._others: set[int] = set()
-        self._born_at: dict[psutil.Process, Instant] = {}
+        self._last: dict[psutil.Process, Process] = {}
         self._taking = threading.Lock()
 
     def add(self, pid: int) -> None:
@@ -50,7 +51,9 @@ class ProcessTable:
 
     def rest(self) -> None:
         """Until the next agent, keep nothing that grows with the rest of the machine."""
-        self.traffic, self._others = Traffic(), set()
+        with self._taking:
+            self._traffic.close()
+            self._traffic, self._others = Traffic(), set()
 
     def handle(self, pid: int) -> psutil.Process | None:
         """It cannot be mistaken for a later process with the same pid."""
@@ -60,22 +63,25 @@ class ProcessTable:
         """Slow enough to deserve a thread."""
         with self._taking:
             self._discover()
-            born_at, self._born_at = self._born_at, {}
-            targets, peers = {pid: descriptors(pid) for pid in self._ours}, unix_peers()
-            said = self.traffic.measure({pid: socket_inodes(each) for pid, each in targets.items()})
+            targets, peers, tcp = (
+                {pid: descriptors(pid) for pid in self._ours},
+                unix_peers(),
+                [*tcp_sockets()],
+            )
+            sockets = {pid: socket_inodes(each) for pid, each in targets.items()}
+            said = self._traffic.measure(tcp, sockets)
+            listening = unix_listeners() | {each.inode for each in tcp if each.listens}
             # The editor's pipe for stderr reaches everything, and ties nothing to the agent.
             stderr = channel(os.getpid(), 2, descriptors(os.getpid()).get(2, ""), peers)
             found = {}
             for pid, process in self._ours.items():
-                channels = {fd: channel(pid, fd, target, peers) for fd, target in targets[pid].items()}
+                every = {fd: channel(pid, fd, target, peers) for fd, target in targets[pid].items()}
+                channels = {fd: each for fd, each in every.items() if each and each != stderr}
                 with suppress(psutil.Error, ProcessLookupError):
-                    self._born_at[process] = born_at.get(process) or _birth(process)
-                    found[pid] = self._measure(
-                        process,
-                        {fd: each for fd, each in channels.items() if each and each != stderr},
-                        said[pid],
-                    )
-            return found
+                    listens = not listening.isdisjoint(sockets[pid])
+                    found[process] = self._measure(process, channels, said[pid], listens)
+            self._last = self._with_habits(found, targets)
+            return {each.pid: each for each in self._last.values()}
 
     def _discover(self) -> None:
         pids = set(psutil.pids())
@@ -99,15 +105,31 @@ class ProcessTable:
             return self._adopted(process) if self._adopted else process.environ().get(MARK) == self.mark
         return False
 
-    def _measure(self, process: psutil.Process, channels: dict[int, str], said: int) -> Process:
+    def _measure(
+        self, process: psutil.Process, channels: dict[int, str], said: int, listens: bool
+    ) -> Process:
         with process.oneshot():
-            usage = Usage(
-                process.ppid(), self._born_at[process], sum(process.cpu_times()[:4]), _disk(process), said
-            )
+            last, (disk, output) = self._last.get(process), _disk_and_output(process)
+            born_at = last.usage.born_at if last else _birth(process)
+            usage = Usage(process.ppid(), born_at, sum(process.cpu_times()[:4]), disk, said, output)
             stdio = [channels.pop(fd, None) for fd in range(3)]
-            return Process(
-                process.pid, os.getsid(process.pid), usage, _arguments(process), stdio, set(channels.values())
-            )
+            session, others = os.getsid(process.pid), set(channels.values())
+            return Process(process.pid, session, usage, _arguments(process), stdio, others, listens)
+
+    def _with_habits(
+        self, found: dict[psutil.Process, Process], targets: Mapping[int, Mapping[int, str]]
+    ) -> dict[psutil.Process, Process]:
+        """What costs more to see is looked for only where it can matter."""
+        fed = {each for process in found.values() for each in process.channels}
+        for handle, each in found.items():
+            last = self._last.get(handle)
+            if each.stdio[0] in fed and not each.is_shell:
+                awaits = (last and last.awaits_input) or awaits_input(each.pid, targets[each.pid])
+                found[handle] = replace(each, awaits_input=awaits)
+            elif each.awaits_commands or each.parent == os.getpid():
+                with suppress(psutil.Error):
+                    found[handle] = replace(each, folder=handle.cwd())
+        return found
 
 
 def is_alive(process: psutil.Process) -> bool:
@@ -139,8 +161,8 @@ def _arguments(process: psutil.Process) -> list[str]:
     return [process.name()]
 
 
-def _disk(process: psutil.Process) -> int:
-    with suppress(AttributeError, psutil.AccessDenied, psutil.ZombieProcess):  # macOS does not count it.
+def _disk_and_output(process: psutil.Process) -> tuple[int, int]:
+    with suppress(AttributeError, psutil.AccessDenied, psutil.ZombieProcess):  # macOS counts neither.
         counters = process.io_counters()
-        return counters.read_bytes + counters.write_bytes
-    return 0
+        return counters.read_bytes + counters.write_bytes, counters.write_chars
+    return 0, 0

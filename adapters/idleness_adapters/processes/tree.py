@@ -12,8 +12,7 @@ import psutil
 
 from idleness import SystemClock
 from idleness.durations import SECOND, Duration
-from idleness.evidence.jobs import Survey
-from idleness.evidence.processes import Processes, detached, left_by, tied_to
+from idleness.evidence.processes import Processes, Survey, detached, left_by, tied_to
 from idleness_adapters.processes.table import ProcessTable, is_alive
 
 log = logging.getLogger("idleness")
@@ -42,9 +41,6 @@ class Tree:
         spared = () if self._whole else detached(processes, self.tied)
         return Survey(SystemClock().now(), self._agent, processes, self.tied, spared, cost)
 
-    def watch(self, pids: Collection[int]) -> None:
-        self._table.traffic.watch(pids)
-
     def all_alive(self, pids: Collection[int]) -> bool:
         return all((process := self._table.handle(pid)) and is_alive(process) for pid in pids)
 
@@ -58,7 +54,6 @@ class Tree:
                 self.send(pid, number)
 
         self.ending = True
-        self.watch(())
         await end_in_turn(left, send)
         self._table.rest()
 

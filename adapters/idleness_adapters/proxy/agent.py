@@ -55,7 +55,7 @@ class Agent(Listener):
         """False while a successor starts up: the client has seen one banner, and needs no other."""
         self.gone, self.hung_up = anyio.Event(), anyio.Event()
         """The first is set once it or we have left, and the second once the client has been told."""
-        self.commands = Jobs(conversation.monitor.policy)
+        self.jobs = Jobs(conversation.monitor.policy)
         self._cause = ""
         self._now: Instant = 0
         self._waiting: dict[Id, tuple[anyio.Event, Json]] = {}

@@ -231,8 +231,8 @@ class Dispatcher(Listener):
         if "method" not in message:
             return from_client.answer_to_agent(conversation, message, self._clock.now())
         session = conversation.session_of(message)
-        if session and session.notices and "prompt" in part(message, "params"):
-            self._client.send([*map(encode, notices.take_notices(session, conversation.setup))])
+        if session and "prompt" in part(message, "params") and (told := conversation.take_notices(session)):
+            self._client.send([*map(encode, told)])
         return from_client.to_agent(conversation, message)
 
     def _refuse(self, incoming: ClientFrame, cause: str, code: int = INTERNAL_ERROR) -> None:

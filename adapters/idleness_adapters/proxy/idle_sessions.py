@@ -4,13 +4,17 @@ import logging
 from collections.abc import Callable, Iterable
 from functools import partial
 
-from idleness import Verdict
-from idleness.decisions.depth import closable
+from idleness import Evidence, Verdict
+from idleness.decisions.closing import closable
 from idleness.durations import MINUTE, SECOND
+from idleness.evidence.roles import Purpose
+from idleness.losses import Loss
+from idleness.values import replace
 from idleness_adapters.acp import methods
 from idleness_adapters.acp.conversation.sessions import SessionState, Stage
 from idleness_adapters.acp.jsonrpc import text
 from idleness_adapters.proxy.agent import Agent, Declined
+from idleness_adapters.proxy.ended_work import state_of
 from idleness_adapters.proxy.ports import AgentFailure, Decider
 from idleness_adapters.proxy.states import AgentState
 from idleness_adapters.proxy.supervisor import ProxyContext, Supervisor
@@ -42,25 +46,26 @@ class IdleSessionCloser:
         conversation, monitor = self._conversation, self._conversation.monitor
         if len(conversation.sessions) < 2 or agent is self._declined_by or not conversation.setup.closes:
             return {}
-        ledgers = {
-            id: (monitor.sessions[id], conversation.sessions[id].used_at)
+        if any(each.origin.purpose is Purpose.TURN for each in agent.jobs.running.values()):
+            return {}  # No call says whose job that is.
+        sessions = [
+            conversation.sessions[id]
             for id in among
             if id in monitor.sessions and id in conversation.sessions
-        }
+        ]
         asked = (*conversation.requests.by_client.values(), *conversation.requests.by_agent.values())
-        in_use = {text(each.params, "sessionId") for each in asked} | {
-            each.use.session for each in agent.commands.running.values()
-        }
-        idle = closable(ledgers, self._clock.now(), monitor.policy)
-        return {
-            id: verdict
-            for id, verdict in idle.items()
-            if id not in in_use and self._loses_nothing(conversation.sessions[id])
-        }
+        in_use = {text(each.params, "sessionId") for each in asked}
+        in_use.update(each.id for each in sessions if each.stage is not Stage.OPEN or not each.ready)
+        idle = closable(
+            {each.id: self._evidence(agent, each) for each in sessions}, self._clock.now(), monitor.policy
+        )
+        return {id: verdict for id, verdict in idle.items() if id not in in_use}
 
-    def _loses_nothing(self, session: SessionState) -> bool:
-        comes_back = session.outlives_a_stop(self._conversation.quirks) and not session.standing_answers
-        return comes_back and session.stage is Stage.OPEN and session.ready
+    def _evidence(self, agent: Agent, session: SessionState) -> Evidence:
+        losses = state_of(self._conversation, agent.jobs, session)
+        losses += [Loss.CONVERSATION] * (not session.outlives_a_stop(self._conversation.quirks))
+        ledger = replace(self._conversation.monitor.sessions[session.id], losses=tuple(losses))
+        return Evidence(ledger, workspace_work_at=session.used_at)
 
     async def _close(self, agent: Agent, id: str) -> Verdict | None:
         """There is no await between the last check and the moment when the session's frames stop crossing."""
@@ -80,5 +85,6 @@ class IdleSessionCloser:
                 return None
             except AgentFailure:
                 return None
+            self._supervisor.teller.tell("the thread was closed while it was idle", [session])
             self._conversation.put_away(session)
             return verdict

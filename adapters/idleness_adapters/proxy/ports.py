@@ -5,13 +5,11 @@ from dataclasses import dataclass
 from typing import Protocol
 
 from idleness import Verdict
-from idleness.decisions.depth import Loss
-from idleness.durations import Duration
-from idleness.evidence.jobs import Survey
-from idleness.evidence.processes import Detached
+from idleness.evidence.processes import Survey
 from idleness_adapters.acp.jsonrpc import INTERNAL_ERROR, Json
 from idleness_adapters.acp.monitor import Monitor
 from idleness_adapters.proxy.states import AgentState
+from idleness_adapters.proxy.status import AgentStatus
 
 
 class AgentFailure(Exception):
@@ -85,9 +83,6 @@ class Processes(Protocol):
 
     async def survey(self) -> Survey: ...
 
-    def watch(self, pids: Collection[int]) -> None:
-        """Until the next call, look at these closely enough to see their short connections."""
-
     def all_alive(self, pids: Collection[int]) -> bool:
         """Far cheaper than a survey."""
 
@@ -97,10 +92,13 @@ class Freezer(Protocol):
 
     async def freeze(self) -> None: ...
 
+    async def locks_in_the_way(self, own: Collection[int]) -> bool:
+        """Once it is frozen: whether that has caught a file lock. `own` are the agent's own processes."""
+
     def thaw(self) -> None: ...
 
-    async def until_called(self) -> None:
-        """While it is frozen: give its memory back, and return when somebody waits at one of its servers."""
+    async def until_wanted(self) -> str:
+        """While it is frozen: give its memory back, and say why it must be thawed, once it must."""
 
 
 class AgentLink(Link, Protocol):
@@ -135,8 +133,8 @@ class Decider(Protocol):
     """Whoever decides about sleep. The conversation waits for it only in `before_launch` and `admit`."""
 
     admits_prompts: bool = False
-    may_freeze: bool = False
-    """The agent can sleep through its timers, so they are followed from one firing to the next."""
+    ends_only_the_agent: bool = False
+    """A sleep does not reach the whole workspace, so it misses an agent that runs elsewhere."""
 
     async def before_launch(self) -> None:
         """Have the workspace awake for a thaw or an agent's successor, or raise `AgentFailure`."""
@@ -149,11 +147,15 @@ class Decider(Protocol):
         """A session is idle. Call `close` if that is allowed, and record the verdict if it gives one."""
         return None
 
-    async def agent_lost(self) -> bool:
+    async def agent_lost(self, last: AgentStatus) -> bool:
         """It has gone without our asking. Return whether that was a sleep, and not a crash."""
 
     def changed(self) -> None:
-        """The monitor's sessions may have."""
+        """The proxy's status may have."""
+
+    async def before_end(self) -> None:
+        """The proxy is about to end, and its status still shows all that will end with it."""
+        return None
 
     async def run(self) -> None:
         """Until cancelled, which is after the agent has been stopped."""
@@ -168,23 +170,7 @@ class Control(Protocol):
     @property
     def state(self) -> AgentState: ...
 
-    @property
-    def cannot_reopen(self) -> bool: ...
-
-    @property
-    def losses(self) -> tuple[Loss, ...]:
-        """What a stop would lose, other than what the ledgers and `cannot_reopen` show."""
-
-    @property
-    def agent_name(self) -> str: ...
-
-    @property
-    def detached(self) -> tuple[Detached, ...]:
-        """What a sleep would leave running, or has."""
-
-    @property
-    def suspended_for(self) -> Duration:
-        """In all, while it had an agent."""
+    def status(self) -> AgentStatus: ...
 
     def sessions_to_save(self) -> Json: ...
 

@@ -1,26 +1,33 @@
 """A proxy, from its start to its end."""
 
+import logging
 from collections.abc import Callable
+from contextlib import suppress
 from functools import partial
 
 import anyio
 
-from idleness import Busy, Evidence, Reason, classify_session_idleness
-from idleness.decisions.depth import Loss
-from idleness.durations import SECOND, Duration, Instant, format_duration
-from idleness.evidence.processes import Detached
+from idleness import Busy, Cause, Evidence, Reason, classify_session_idleness
+from idleness.decisions.depth import to_keep
+from idleness.durations import SECOND, Instant, format_duration
+from idleness.losses import Loss
+from idleness.values import replace
 from idleness_adapters.acp.jsonrpc import Id, Json, id_of
-from idleness_adapters.acp.observer import is_work
+from idleness_adapters.acp.observer import AGENT, is_work
 from idleness_adapters.proxy.agent import Agent
 from idleness_adapters.proxy.dispatcher import Dispatcher
-from idleness_adapters.proxy.ended_work import tell_of_frozen_timers
+from idleness_adapters.proxy.ended_work import state_of
 from idleness_adapters.proxy.idle_sessions import IdleSessionCloser
 from idleness_adapters.proxy.ports import Control, Decider
 from idleness_adapters.proxy.states import AgentState
+from idleness_adapters.proxy.status import AgentStatus
 from idleness_adapters.proxy.supervisor import SLEPT, ProxyContext, Supervisor, WakeRequest
 from idleness_adapters.proxy.thawing import ThawTriggers
 from idleness_adapters.proxy.watcher import AgentWatcher
 from idleness_adapters.racing import first_of
+from idleness_adapters.text import sentences
+
+log = logging.getLogger("idleness")
 
 _TO_FINISH = 3 * SECOND
 """For the open requests of a client that has closed our input."""
@@ -34,14 +41,18 @@ class Proxy(Control):
         self._context, self._conversation = context, context.conversation
         self._client, self._clock = context.client, context.clock
         self._decider = make_decider(self)
-        self._supervisor = Supervisor(context, self._decider, self._changed)
+        self._supervisor = Supervisor(context, self._decider, self.status, self._changed)
+        self._teller = self._supervisor.teller
         self._dispatcher = Dispatcher(context, self._supervisor, self._decider, self._changed)
-        self._watcher = AgentWatcher(context, self._decider, self._changed)
+        self._watcher = AgentWatcher(context, self._changed)
         self._thaw_triggers = ThawTriggers(context, self._supervisor)
         self._session_closer = IdleSessionCloser(
             context, self._supervisor, self._decider, lambda: self._dispatcher.inbox.empty
         )
         self._held_up_since: Instant | None = None
+        self._locked_since: tuple[int, Instant] | None = None
+        """When a file lock first called off a freeze, after that much work."""
+        self._has_warned = self._has_told = self._has_taken_leave = False
         self._client.listen(self._dispatcher)
 
     async def start_agent(self) -> None:
@@ -68,30 +79,14 @@ class Proxy(Control):
     def state(self) -> AgentState:
         return self._supervisor.state
 
-    @property
-    def cannot_reopen(self) -> bool:
-        return self._conversation.cannot_reopen
-
-    @property
-    def losses(self) -> tuple[Loss, ...]:
-        agent, sessions = self._supervisor.agent, self._conversation.sessions.values()
-        known = {
-            Loss.PERMISSION: any(each.standing_answers for each in sessions),
-            Loss.PROCESS: agent and agent.commands.running,
-        }
-        return tuple(loss for loss, applies in known.items() if applies)
-
-    @property
-    def agent_name(self) -> str:
-        return self._conversation.setup.agent_name
-
-    @property
-    def detached(self) -> tuple[Detached, ...]:
-        return self._watcher.detached
-
-    @property
-    def suspended_for(self) -> Duration:
-        return self._watcher.suspended_for
+    def status(self) -> AgentStatus:
+        monitor, watcher = self.monitor, self._watcher
+        sessions = monitor.in_brief
+        if (losses := self._losses()) and AGENT in sessions:
+            said_at = max(monitor.renewed_at, monitor.stirred_at)
+            sessions[AGENT] = replace(sessions[AGENT], losses=losses, losses_at=said_at)
+        name = self._conversation.setup.agent_name
+        return AgentStatus(self.state, sessions, monitor.work, name, watcher.detached, watcher.suspended_for)
 
     async def look(self) -> None:
         if agent := self._supervisor.agent:
@@ -106,7 +101,7 @@ class Proxy(Control):
 
     async def stop_unless_busy(self, work: int) -> None:
         """There is no await between its checks and the moment when frames stop crossing."""
-        if self._is_busy(work) or (self._supervisor.agent and self.cannot_reopen):
+        if self._is_busy(work) or (self._supervisor.agent and self._conversation.cannot_reopen):
             raise Busy
         await self._supervisor.stop(SLEPT, self._why_unanswered())
 
@@ -114,8 +109,16 @@ class Proxy(Control):
         if self._is_busy(work):
             raise Busy
         self._thaw_triggers.begin()
-        tell_of_frozen_timers(self._conversation)
-        await self._supervisor.freeze()
+        now, policy = self._clock.now(), self.monitor.policy
+        if not self._locked_since or self._locked_since[0] != work:
+            self._locked_since = work, now
+        # A lock that is held for so long is held for life, and a freeze makes it no worse.
+        for_life = now - self._locked_since[1] >= max(policy.ceiling, policy.recheck)
+        if not await self._supervisor.freeze(despite_locks=for_life):
+            self._dispatcher.send_held()
+            raise Busy(cause=Cause.FILE_LOCKED)
+        self._locked_since = None
+        self._teller.frozen()
 
     def thawed(self) -> None:
         self._supervisor.thaw()
@@ -142,6 +145,36 @@ class Proxy(Control):
     async def settled(self) -> None:
         await self._supervisor.settled()
 
+    def _losses(self) -> tuple[Loss, ...]:
+        """What a stop would lose, other than the work that the ledgers show."""
+        agent, conversation = self._supervisor.agent, self._conversation
+        if agent is None:
+            return ()
+        found = {
+            loss
+            for each in conversation.sessions.values()
+            for loss in state_of(conversation, agent.jobs, each)
+        }
+        if conversation.cannot_reopen:
+            found.add(Loss.CONVERSATION)
+        if self._is_out_of_reach:
+            found.add(Loss.UNSEEN)
+        return tuple(each for each in Loss if each in found)
+
+    @property
+    def _is_out_of_reach(self) -> bool:
+        return self._watcher.go_between is not None and self._decider.ends_only_the_agent
+
+    def _warn_of_go_between(self) -> None:
+        """In the log at once, and in the first turn, since editors hide the log."""
+        sentence = sentences.out_of_reach(self._watcher.go_between or "")
+        if not self._has_warned:
+            log.warning("%s", sentence)
+        self._has_warned = True
+        if self._conversation.sessions:
+            self.tell(sentence)
+            self._has_told = True
+
     async def _keep(self, scope: anyio.CancelScope) -> None:
         with scope:
             await self._decider.run()
@@ -158,6 +191,7 @@ class Proxy(Control):
         async with anyio.create_task_group() as group:
             group.start_soon(until_nothing_is_left_to_wake)
             group.start_soon(self._dispatcher.deliver)
+            group.start_soon(self._teller.publisher.run)
             self._changed()
             await self._dispatcher.client_gone.wait()
             code = await self._finish()
@@ -175,24 +209,35 @@ class Proxy(Control):
 
     async def _finish(self) -> int | None:
         """Deliver what the client sent before it left, and then its end of file."""
-        client, agent = self._client, None
+        client, asked = self._client, self._conversation.requests
         client.catch_up()
-        self._supervisor.thaw()
         with self._clock.move_on_after(_TO_FINISH):
-            await self._until(lambda: client.broken or self._dispatcher.inbox.empty)
-            if agent := self._supervisor.agent:
-                await agent.link.flush()
-                self._supervisor.begin_closing()
-                await agent.link.end_input()
-                open_requests = self._conversation.requests
-                await self._until(lambda: agent.gone.is_set() or client.broken or not open_requests.by_client)
-        if agent is None or self.state is not AgentState.CLOSED:
+            await self._until(lambda: client.broken or (self._dispatcher.inbox.empty and not asked.by_client))
+        await self._take_leave("the editor left")
+        if (agent := self._supervisor.agent) is None:
             return None
+        self._supervisor.begin_closing()
+        with self._clock.move_on_after(_TO_FINISH):
+            await agent.link.flush()
+            await agent.link.end_input()
         ended = await agent.link.exit()
         agent.link.catch_up()
         return ended.code
 
+    async def _take_leave(self, event: str) -> None:
+        """Record what is about to end, while it is still there to be seen."""
+        if self._has_taken_leave:
+            return
+        self._has_taken_leave = True
+        with anyio.CancelScope(shield=True):
+            await self.look()
+            self._teller.agent_ends(event, unanswered=True)
+            with suppress(OSError):
+                await self._teller.publisher.flush()
+            await self._decider.before_end()
+
     async def _close(self) -> None:
+        await self._take_leave("the agent was shut down")
         self._supervisor.begin_closing()
         self._dispatcher.refuse_all(self._supervisor.farewell)
         await self._supervisor.close()
@@ -213,6 +258,9 @@ class Proxy(Control):
         self._held_up_since = (self._held_up_since or self._clock.now()) if client.full else None
         if self._supervisor.state is AgentState.FROZEN:
             self._thaw_triggers.changed()
+        if self._is_out_of_reach and not self._has_told and to_keep([Loss.UNSEEN], self.monitor.policy):
+            self._warn_of_go_between()
+        self._teller.publisher.changed()
         self._decider.changed()
 
     def _is_busy(self, work: int) -> bool:

@@ -12,10 +12,11 @@ from idleness_adapters.acp.conversation.conversation import Conversation
 from idleness_adapters.acp.conversation.sessions import SessionState, Stage
 from idleness_adapters.acp.frames import encode
 from idleness_adapters.proxy.agent import Agent, Declined
-from idleness_adapters.proxy.ended_work import tell_of_ended_work
 from idleness_adapters.proxy.ports import AgentFailure, Decider, Exit, Launcher, Link
 from idleness_adapters.proxy.restoring import Restorer
 from idleness_adapters.proxy.states import TRANSITIONS, AgentState, AgentStep
+from idleness_adapters.proxy.status import AgentStatus
+from idleness_adapters.proxy.telling import LossTeller
 
 log = logging.getLogger("idleness")
 
@@ -34,6 +35,8 @@ class ProxyContext:
     wake_timeout: Duration
     passes_noise: bool = True
     """Whether the client can be sent what is not JSON-RPC, as it can on stdio."""
+    go_between: str | None = None
+    """The agent's program, if that only leads to it, as `ssh` does."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -49,9 +52,16 @@ class WakeRequest:
 
 
 class Supervisor:
-    def __init__(self, context: ProxyContext, decider: Decider, changed: Callable[[], None]) -> None:
+    def __init__(
+        self,
+        context: ProxyContext,
+        decider: Decider,
+        status: Callable[[], AgentStatus],
+        changed: Callable[[], None],
+    ) -> None:
         self._context, self._conversation, self._clock = context, context.conversation, context.clock
-        self._decider, self._changed = decider, changed
+        self._decider, self._status, self._changed = decider, status, changed
+        self.teller = LossTeller(context.conversation, context.clock)
         self.state = AgentState.ASLEEP
         self.farewell = "the proxy is exiting"
         """The answer to whatever is open at the end."""
@@ -100,18 +110,22 @@ class Supervisor:
 
     async def stop(self, event: str, detail: str) -> None:
         """It stops listening at once, so nothing can cross between the caller's last check and the stop."""
-        self._note_ended_work(event)
+        self.teller.agent_ends(event)
         self._hang_up(f"{event}; {detail}")
         async with self.changing:
             await self._clean_up()
 
-    async def freeze(self) -> None:
-        """As with a stop, the client's frames stop crossing at once."""
+    async def freeze(self, *, despite_locks: bool) -> bool:
+        """As with a stop, the client's frames stop crossing at once. False if a file lock calls it off."""
         if self._step(AgentStep.FREEZE):
             self._changed()
             async with self.changing:
-                if self.state is AgentState.FROZEN and self._agent and self._agent.link.freezer:
-                    await self._agent.link.freezer.freeze()
+                if self.state is AgentState.FROZEN and self._agent and (freezer := self._agent.link.freezer):
+                    await freezer.freeze()
+                    if await freezer.locks_in_the_way(self._agent.jobs.roles.own) and not despite_locks:
+                        self.thaw()
+                        return False
+        return True
 
     def thaw(self) -> None:
         if self._step(AgentStep.THAW):
@@ -198,6 +212,7 @@ class Supervisor:
             self._context.passes_noise and self._conversation.setup.greeting is None,
         )
         self._restorer = Restorer(agent, client, self._conversation, self._clock)
+        self.teller.jobs = agent.jobs
         self._launched.set()
         self._changed()
         await self._restorer.greet()
@@ -208,9 +223,8 @@ class Supervisor:
     async def _lost(self, agent: Agent, was_awake: bool) -> Exit:
         ended = await agent.link.exit()
         agent.link.catch_up()
-        slept = was_awake and await self._decider.agent_lost()
+        slept = was_awake and await self._decider.agent_lost(self._status())
         if agent is self.agent:
-            self._note_ended_work(SLEPT if slept else ended.cause)
             self._hang_up(SLEPT if slept else ended.cause)
             if was_awake and not slept:
                 log.warning("%s: %s", self._context.name, ended.cause)
@@ -219,6 +233,7 @@ class Supervisor:
     def _hang_up(self, cause: str) -> None:
         self._step(AgentStep.HANG_UP)
         if agent := self.agent:
+            self.teller.agent_ends(cause)
             agent.hang_up(cause)
             self._context.client.send(
                 [*map(encode, self._conversation.agent_ended(cause, self._clock.now()))]
@@ -250,7 +265,3 @@ class Supervisor:
         return bool(self._conversation.requests.by_client) or any(
             each.stage is Stage.OPEN for each in sessions
         )
-
-    def _note_ended_work(self, event: str) -> None:
-        if agent := self.agent:
-            tell_of_ended_work(self._conversation, agent.commands.running.values(), event, self._clock.now())

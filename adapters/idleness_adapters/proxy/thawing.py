@@ -29,7 +29,7 @@ class ThawTriggers:
     async def keep(self, agent: Agent) -> None:
         """Until it is thawed."""
         await self._supervisor.settled()
-        while why := await first_of(self._thawed, self._at_work, self._timer_rings, partial(_called, agent)):
+        while why := await first_of(self._thawed, self._at_work, self._timer_rings, partial(_wanted, agent)):
             with suppress(AgentFailure):
                 return await self._supervisor.wake(WakeRequest(why, strict=False))
             await self._clock.sleep(2 * SECOND)
@@ -56,6 +56,7 @@ class ThawTriggers:
         return "its timer is due"
 
 
-async def _called(agent: Agent) -> str:
-    await (agent.link.freezer.until_called() if agent.link.freezer else anyio.sleep_forever())
-    return "one of its servers has a caller"
+async def _wanted(agent: Agent) -> str:
+    while agent.link.freezer is None:
+        await anyio.sleep_forever()
+    return await agent.link.freezer.until_wanted()

@@ -4,25 +4,27 @@ from collections.abc import Callable
 
 import anyio
 
+from idleness import SleepMode
 from idleness.durations import SECOND, Instant
 from idleness.evidence import effort
-from idleness.evidence.polling import worth_watching
-from idleness.evidence.processes import SLACK, Detached
+from idleness.evidence.processes import Detached
+from idleness.evidence.roles import SLACK
 from idleness.signals import Resumed
 from idleness_adapters.acp.frames import encode
 from idleness_adapters.acp.methods import is_question
 from idleness_adapters.acp.observer import AGENT
 from idleness_adapters.proxy.agent import Agent
-from idleness_adapters.proxy.ports import Decider, Processes
+from idleness_adapters.proxy.ports import Processes
 from idleness_adapters.proxy.supervisor import ProxyContext
 
 _SUSPEND = 2 * SECOND
 """A beat that is this late means that the machine stood still."""
+_REPLAY_ENDS = SECOND // 2
+"""Some agents go on replaying a session after they have said that it is open."""
 
 
 class AgentWatcher:
-    def __init__(self, context: ProxyContext, decider: Decider, changed: Callable[[], None]) -> None:
-        self._decider = decider
+    def __init__(self, context: ProxyContext, changed: Callable[[], None]) -> None:
         self._client, self._clock, self._changed = context.client, context.clock, changed
         self._conversation, self._monitor = context.conversation, context.conversation.monitor
         self._policy = policy = self._monitor.policy
@@ -32,6 +34,7 @@ class AgentWatcher:
         self._surveying = anyio.Lock()
         self.detached: tuple[Detached, ...] = ()
         self.suspended_for = 0
+        self.go_between = context.go_between
 
     async def attend(self, agent: Agent) -> None:
         """For as long as the agent runs."""
@@ -46,17 +49,31 @@ class AgentWatcher:
         finally:
             self._beat_at = None
 
+    @property
+    def _accepts_all_losses(self) -> bool:
+        return self._monitor.policy.sleep_mode is SleepMode.STOP
+
     def _on_the_beat(self, agent: Agent, now: Instant) -> None:
-        self._withdraw_questions(agent, now)
+        if self._accepts_all_losses:
+            self._withdraw_questions(agent, now)
         self._follow_timers(now)
+        self._show_notices(now)
         if abs(now - self._renewed_at) + self._beat > self._policy.renew_every:
             self._renewed_at = now
             self._monitor.renew(now)
             self._changed()
 
     def _follow_timers(self, now: Instant) -> None:
-        if self._decider.may_freeze and self._monitor.advance(now):
+        if not self._accepts_all_losses and self._monitor.advance(now):
             self._changed()
+
+    def _show_notices(self, now: Instant) -> None:
+        conversation = self._conversation
+        for id in [id for id, at in conversation.just_opened.items() if now - at >= _REPLAY_ENDS]:
+            del conversation.just_opened[id]
+            if (session := conversation.sessions.get(id)) and (told := conversation.take_notices(session)):
+                self._client.send([*map(encode, told)])
+                self._changed()
 
     async def look(self, agent: Agent) -> None:
         self._follow_timers(self._notice_suspend())
@@ -86,27 +103,27 @@ class AgentWatcher:
     async def _follow_processes(self, agent: Agent, processes: Processes) -> None:
         while True:
             await self._clock.sleep(self._beat)
-            now, commands = self._clock.now(), agent.commands
-            just_used = self._monitor.observer.last_tool_use + SLACK > self._surveyed_at
-            firsts = [each.processes[0].pid for each in commands.running.values()]
-            to_measure = now >= commands.measure_at and (firsts or any(self._monitor.turns(now)))
-            if to_measure or (
-                now >= commands.affordable_at and (just_used or not processes.all_alive(firsts))
+            now, jobs = self._clock.now(), agent.jobs
+            edges = (each.until or each.since for each in self._monitor.observer.calls())
+            stirred = max((self._monitor.stirred_at, *edges)) + SLACK > self._surveyed_at
+            firsts = [each.processes[0].pid for each in jobs.running.values()]
+            if (firsts and now >= jobs.measure_at) or (
+                now >= jobs.affordable_at and (stirred or not processes.all_alive(firsts))
             ):
                 await self._survey(agent, processes)
 
     async def _survey(self, agent: Agent, processes: Processes) -> None:
-        monitor, observer = self._monitor, self._monitor.observer
+        monitor = self._monitor
         async with self._surveying:
             began, survey = self._clock.now(), await processes.survey()
             if agent.gone.is_set():
                 return
-            now = self._notice_suspend()
-            turns, leasing = list(monitor.turns(now)), not observer.dialect.follows_tasks
-            for session, signal in agent.commands.look(survey, observer.tool_uses(), turns, leasing=leasing):
-                self._conversation.note(session if observer.follows(session) else AGENT, signal, now)
+            now, own = self._notice_suspend(), monitor.observer.dialect.own_programs
+            signals = agent.jobs.look(
+                survey, monitor.origins(), monitor.sessions, [*monitor.turns(now)], own, AGENT
+            )
+            for session, signal in signals:
+                self._conversation.note(session, signal, now)
             self._surveyed_at, self.detached = began, survey.spared
-            leases = (lease for session in monitor.sessions.values() for lease in session.leases.values())
-            in_danger = any(worth_watching(lease, now, self._policy) for lease in leases)
-            processes.watch(agent.commands.pids(survey, turns) if in_danger else ())
+            self.go_between = self.go_between or survey.go_between
             self._changed()

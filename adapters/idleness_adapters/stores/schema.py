@@ -243,12 +243,28 @@ def _workspace_of_schema_3(old: Body) -> Body:
         "measure": old.get("meter"),
     }
     new["runtimeFacts"]["abilities"] = [name for name, has in abilities.items() if has]
-    new["proxy"] = new.pop("resident", None)
+    proxy, detached = new.pop("resident", None), new.pop("detached", [])
+    new["proxy"] = proxy and proxy | {"detached": detached}
+    new["sessions"] = _with_losses(old, new["schedule"]["writtenAt"])
+    new = {name: value for name, value in new.items() if name not in ("cannotReopen", "stakes")}
     frozen = (old.get("choice") or {}).get("depth") == "frozen"
     new["stage"] = _STAGES_OF_SCHEMA_3[new.pop("state")][frozen]
     owed, to_stop = new.pop("wakeOwed"), new.pop("thawedToStop", False)
     new["demand"] = ("thaw_then_stop" if to_stop else "wake") if owed else ("stop" if to_stop else "none")
     return new
+
+
+def _with_losses(workspace: Body, written_at: int) -> Body:
+    """What a proxy said of its whole agent goes to the first session."""
+    losses = ["conversation"] * bool(workspace.get("cannotReopen"))
+    losses += (workspace.get("stakes") or {}).get("losses", [])
+    sessions = {}
+    for name, session in workspace["sessions"].items():
+        said_at = session.get("cannotReopenAt")
+        losses += ["conversation"] * bool(said_at and "conversation" not in losses)
+        sessions[name] = session | {"losses": losses, "lossesAt": (said_at or written_at) if losses else None}
+        losses = []
+    return sessions
 
 
 def _last_moment(workspace: Body) -> int:

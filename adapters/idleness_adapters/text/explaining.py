@@ -1,19 +1,21 @@
 """All that is said about one workspace, by `status` and `why` and by the status page alike."""
 
+import json
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
-from idleness.decisions.depth import Depth
+from idleness.decisions.depth import Depth, DepthReason
 from idleness.decisions.verdict import Reason
-from idleness.durations import SECOND, Instant, format_duration
+from idleness.durations import SECOND, Instant, format_duration, latest
 from idleness.errors import Cause
+from idleness.losses import NAMED, Loss
 from idleness.records.outlook import Hindrance
 from idleness.records.runs import Kind, Phase, Run, Trigger
 from idleness.records.states import State
 from idleness.values import Value
-from idleness_adapters.text import sentences, troubles
+from idleness_adapters.text import history, sentences, troubles
 from idleness_adapters.text.views import WorkspaceView
 
 _HINDRANCES = {
@@ -25,6 +27,7 @@ _HINDRANCES = {
     Hindrance.ALARM: "an alarm rings before its sleep is due",
     Hindrance.TIMER: "its agent's timer is too near",
 }
+_NO_WORK = Reason.CANNOT_REOPEN, Reason.STOP_WOULD_LOSE
 RUNS = 60
 """How many of a workspace's runs are read to explain it."""
 _LATE = 10 * SECOND
@@ -44,11 +47,15 @@ class Explanation(Value):
 def explain(view: WorkspaceView, runs: Sequence[Run]) -> Explanation:
     """`runs` are its latest, newest first."""
     if view.ended:
-        return Explanation(f"The proxy of {view.id} has ended.", remarks=(*_of_its_processes(view),))
+        return Explanation(
+            f"The proxy of {view.id} has ended.",
+            remarks=(*_of_its_losses(view, runs), *_of_its_processes(view)),
+        )
     remarks = (
         *_of_its_sleep(view),
         *_of_its_times(view),
         *_of_its_past(view, runs),
+        *_of_its_losses(view, runs),
         *_of_its_processes(view),
     )
     if view.cause is Cause.MISSING:
@@ -64,12 +71,16 @@ def in_brief(view: WorkspaceView) -> str:
     found = [*troubles.in_brief(view)]
     if view.may_sleep and view.verdict.reason.holds:
         found.append(_what_holds(view))
+        if view.verdict.reason is Reason.STOP_WOULD_LOSE:
+            limits = [each.limit for each in view.verdict.blockers]
+            found += _what_is_kept(view, None if None in limits else latest(*limits))
     elif view.may_sleep and view.hindrances:
         found.append(f"it stays awake, because {_hindrances(view)}")
     elif view.sleeps_at is not None:
         found.append(_next_sleep(view, view.sleeps_at))
     elif _depth(view) is Depth.FROZEN:
         found.append("frozen" if view.memory is None else f"frozen, and still holds {size(view.memory)}")
+        found += _what_is_kept(view, view.stops_at)
     elif view.memory_freed:
         found.append(f"stopped, which freed {size(view.memory_freed)}")
     if view.alarms and view.state is State.ASLEEP:
@@ -89,7 +100,7 @@ def activity(view: WorkspaceView) -> str | None:
     reason = view.verdict.reason
     if not reason.holds:
         return "idle"
-    return "working" if reason.conclusive and reason is not Reason.CANNOT_REOPEN else "held"
+    return "working" if reason.conclusive and reason not in _NO_WORK else "held"
 
 
 def agent(name: str | None) -> str:
@@ -128,6 +139,26 @@ def _what_holds(view: WorkspaceView) -> str:
     )
 
 
+def _what_is_kept(view: WorkspaceView, until: Instant | None) -> Iterator[str]:
+    if view.choice and view.choice.losses:
+        ends = f" for {_left(view, until)} more" if until else ""
+        yield f"it keeps {sentences.losses(view.choice.losses)}{ends}"
+    if setting := _setting_that_lets_go(view):
+        yield f"{setting} would let it go"
+
+
+def _setting_that_lets_go(view: WorkspaceView) -> str | None:
+    """None lets go of a conversation."""
+    choice = view.choice
+    if choice is None or Loss.CONVERSATION in choice.losses or choice.ground is DepthReason.OUTSIDE:
+        return None
+    if any(each.for_good for each in choice.losses):
+        return 'sleep_mode = "stop"'
+    if choice.ground in (DepthReason.KNOWN_LOSS, DepthReason.NO_FREEZE) and choice.losses:
+        return f"may_lose = {json.dumps([each for each in choice.losses if each in NAMED])}"
+    return None
+
+
 def _hindrances(view: WorkspaceView) -> str:
     return ", and ".join(_HINDRANCES[each] for each in view.hindrances)
 
@@ -162,10 +193,25 @@ def _of_its_sleep(view: WorkspaceView) -> Iterator[str]:
         yield "It stays awake until something reports on it, as `idleness run --server` does."
     if view.choice and _depth(view):
         yield f"It is {sentences.choice(view.choice)}."
-    elif view.choice and view.may_sleep and sentences.is_notable(view.choice):
+    elif view.choice and view.may_sleep and sentences.is_notable(view.choice) and not _is_kept_awake(view):
         yield f"As things stand it would be {sentences.choice(view.choice)}."
+    is_kept = _is_kept_awake(view) or (view.choice and view.choice.depth is Depth.FROZEN)
+    if is_kept and (setting := _setting_that_lets_go(view)):
+        yield f"With {setting} it would be stopped instead."
     if view.wake_owed and not view.state.running and view.state is not State.WAKING:
         yield "A wake has been asked for."
+
+
+def _is_kept_awake(view: WorkspaceView) -> bool:
+    return view.may_sleep and any(each.reason in _NO_WORK for each in view.verdict.blockers)
+
+
+def _of_its_losses(view: WorkspaceView, runs: Sequence[Run]) -> Iterator[str]:
+    if run := next((each for each in runs if each.lost), None):
+        ago = format_duration(view.now - run.at)
+        yield f"Its latest loss was {ago} ago, by {history.title(run)}: {sentences.lost(run.lost)}."
+    if view.losses > 1 or (view.losses and not run):
+        yield f"Stops that have lost something: {view.losses}."
 
 
 def _of_its_times(view: WorkspaceView) -> Iterator[str]:

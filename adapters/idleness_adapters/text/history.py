@@ -24,6 +24,9 @@ _TRIGGERS = {
     Trigger.MAX_FROZEN: "to turn a freeze into a stop",
     Trigger.TAKEOVER: "taken over from a run that was cut short",
     Trigger.DRIFT: "as its runtime reported",
+    Trigger.CRASH: "as its agent exited",
+    Trigger.EXIT: "as its editor left, or its proxy was told to end",
+    Trigger.KILLED: "as its proxy was killed",
 }
 ACTIONS = {
     Action.BEFORE_SLEEP: "the first gate",

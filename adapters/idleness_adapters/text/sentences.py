@@ -6,11 +6,13 @@ Every proxy loads this. What only a person's questions need is in `explaining`, 
 from collections import Counter
 from collections.abc import Sequence
 
-from idleness.decisions.depth import Depth, DepthChoice, DepthReason, Loss
+from idleness.decisions.depth import Depth, DepthChoice, DepthReason
+from idleness.decisions.losing import Lost
 from idleness.decisions.verdict import Blocker, Reason, Verdict
 from idleness.durations import Instant, format_duration
 from idleness.errors import Cause
 from idleness.evidence.leases import Bound, Lapse
+from idleness.losses import Loss
 from idleness.records.runs import Phase, Refusal, Run, Trigger
 from idleness_adapters.acp.dialects import dialects
 
@@ -26,6 +28,9 @@ _SOURCES = {
     "acp_background": "background work",
     "acp_marked_background": "work that a tool began in the background",
     "command": "a command that a tool left running",
+    "job": "a job",
+    "server": "a server",
+    "turn": "a turn",
     "acp_subagent": "a subagent",
     "acp_async_task": "an async task",
     "acp_turn": "a turn that the agent started by itself",
@@ -46,6 +51,8 @@ _REASONS: dict[str, str] = {
     Reason.CHILD_WORK_ACTIVE: "child work is active",
     Reason.TURN_UNKNOWN: "nothing has been reported about the prompt turn",
     Reason.TURN_ACTIVE: "a turn is open",
+    Reason.STOP_WOULD_LOSE: "a stop would lose something, and it cannot be frozen",
+    Cause.FILE_LOCKED: "one of its processes holds a file lock, which a freeze would never give up",
     Reason.IDLE_INTERVAL_PENDING: "the idle interval has not passed",
     Reason.TURN_STALE: "the open turn has gone stale",
     Reason.COMPLETED_TURN_STALE: "the task is done, and its turn has gone quiet",
@@ -67,17 +74,25 @@ _BOUNDS = {
     Bound.CEILING: "it made no progress",
     Bound.MAX_WORK: "it reached max_work",
 }
-_LOSSES = {
+_LOSSES: dict[str, str] = {
     Loss.CONVERSATION: "a conversation that cannot be reopened",
     Loss.TIMER: "a pending timer",
     Loss.PERMISSION: 'a permission that was answered "always"',
+    Loss.QUESTION: "a question that waits for its answer",
+    Loss.UNSEEN: "whatever lives where its command leads",
+    Loss.MCP_STATE: "the state of an MCP server",
+    Loss.SHELL: "a shell's folder or variables",
+    Loss.SERVER: "a server",
+    Loss.JOB: "a job",
     Loss.PROCESS: "a process that a tool left running",
 }
 _GROUNDS = {
     DepthReason.SLEEP_MODE: "sleep_mode says so",
-    DepthReason.NO_FREEZE: "its runtime cannot freeze",
+    DepthReason.NO_FREEZE: "it cannot be frozen",
     DepthReason.NOT_LOCAL: "a fleet freezes only if sleep_mode is freeze",
     DepthReason.NO_KNOWN_LOSS: "a stop is not known to lose anything",
+    DepthReason.MAY_LOSE: "may_lose allows it",
+    DepthReason.FORCED: "the sleep was forced",
     DepthReason.NO_SWAP: "there is no swap for a freeze",
     DepthReason.OPEN_TURN: "its turn is open, and only a stop answers that",
     DepthReason.MAX_FROZEN: "it has been frozen for max_frozen",
@@ -114,7 +129,19 @@ CAUSES: dict[str, tuple[str, str]] = {
 
 
 def source(name: str) -> str:
-    return _SOURCES.get(name, f"work ({name})")
+    return _SOURCES.get(name) or _LOSSES.get(name) or f"work ({name})"
+
+
+def losses(names: Sequence[Loss]) -> str:
+    return " and ".join(_LOSSES[each] for each in names)
+
+
+def out_of_reach(program: str) -> str:
+    return (
+        f"`{program}` only leads to the agent, which can be neither seen nor frozen from here, so it is left"
+        " awake. Put `idleness run` inside, in front of the agent itself, or use `idleness connect`. If its"
+        " conversations outlive the command, `--sleep-mode stop` lets it sleep."
+    )
 
 
 def reason(name: str | None) -> str:
@@ -135,11 +162,11 @@ def obstacle(name: str) -> str:
 
 def choice(choice: DepthChoice) -> str:
     """Such as `frozen, because a stop would lose a pending timer`."""
-    losses = " and ".join(_LOSSES[each] for each in choice.losses)
+    named = losses(choice.losses)
     if choice.ground is DepthReason.KNOWN_LOSS:
-        return f"{choice.depth}, because a stop would lose {losses}"
+        return f"{choice.depth}, because a stop would lose {named}"
     effect = "keeps" if choice.depth is Depth.FROZEN else "loses"
-    return f"{choice.depth}, because {_GROUNDS[choice.ground]}" + f"; that {effect} {losses}" * bool(losses)
+    return f"{choice.depth}, because {_GROUNDS[choice.ground]}" + f"; that {effect} {named}" * bool(named)
 
 
 def is_notable(choice: DepthChoice) -> bool:
@@ -165,6 +192,8 @@ def blocker(blocker: Blocker, now: Instant) -> str:
         return f"a turn, open{age}; ends with its answer" + (
             f", or after {left} of silence" * bool(blocker.until)
         )
+    if blocker.reason is Reason.STOP_WOULD_LOSE:
+        return source(blocker.source) + f"; max_frozen lets it go in {left}" * bool(blocker.limit)
     if blocker.reason not in (Reason.LEASE_ACTIVE, Reason.CHILD_WORK_ACTIVE):
         return reason(blocker.reason)
 
@@ -175,7 +204,7 @@ def blocker(blocker: Blocker, now: Instant) -> str:
         return f"{what}; ends in {left}"
     if not blocker.end_visible:
         return f"{what}; nothing will announce its end, so it holds to the ceiling, in {left}"
-    lapses = f"{what}; ends when it finishes, or lapses in {left}"
+    lapses = f"{what}; ends when it finishes" + f", or lapses in {left}" * bool(blocker.limit)
     if blocker.bound is Bound.EXPIRY:
         return f"{lapses} ({format_duration(blocker.until - now)} unless renewed)"
     return lapses
@@ -219,7 +248,14 @@ def outcome(run: Run) -> str:
         why = f"it reached max_awake; {why}"
     if run.choice and is_notable(run.choice):
         why = f"{why}; {choice(run.choice)}"
+    if run.lost:
+        return "; ".join(filter(None, (why, f"that ended {lost(run.lost)}"))) + _lapsed(run.lapsed)
     return why + _lapsed(run.lapsed)
+
+
+def lost(things: Sequence[Lost]) -> str:
+    counts = Counter(work(each.what, program=each.program) for each in things)
+    return ", ".join(name + f" x{count}" * (count > 1) for name, count in counts.items())
 
 
 def slept(why: str | None, lapsed: Sequence[Lapse]) -> str:

@@ -173,6 +173,8 @@ class WorkspaceView(Value):
     """Of wakes and deliveries, in a row."""
     wakes_at: Instant | None = None
     """After such a failure: when the next attempt is due, if there will be one."""
+    losses: int
+    """How many stops, crashes and exits have ended work, or lost some state."""
 
     @property
     def may_sleep(self) -> bool:
@@ -191,6 +193,7 @@ class WorkspaceView(Value):
         owed = workspace.needs_wake or workspace.reminders.waits_at is not None
         observed, wakes = workspace.totals.observed, workspace.wake_backoff
         alarms = sorted(starmap(Alarm, workspace.reminders.alarms.items()), key=lambda each: each.at)
+        choice = workspace.choose_depth(now, policy) if running else workspace.sleep.choice
         return cls(
             id=workspace.id,
             name=workspace.registration.name,
@@ -216,7 +219,8 @@ class WorkspaceView(Value):
             observed=observed if policy.observe or observed.sleeps else None,
             now=now,
             cause=Cause.MISSING if workspace.missing else workspace.cause or hazard,
-            detached=workspace.detached,
+            detached=workspace.proxy.detached if workspace.proxy else (),
+            losses=workspace.totals.losses,
             attachments=tuple(
                 AttachmentView(
                     name, each.expires_at is not None or each.frozen, each.connected, each.replica.machine
@@ -225,7 +229,7 @@ class WorkspaceView(Value):
                 if each.replica
             ),
             depth=None if running or ended else Depth.FROZEN if workspace.frozen else Depth.STOPPED,
-            choice=workspace.choose_depth(now, policy) if running else workspace.sleep.choice,
+            choice=choice,
             stops_at=outlook.stops_at,
             alarms=() if ended else tuple(alarms),
             timer_at=earliest(*workspace.timers(now, policy)),

@@ -13,7 +13,6 @@ import anyio
 
 from idleness import Invalid
 from idleness.durations import Instant
-from idleness.evidence.jobs import COMMAND
 from idleness.signals import (
     AgentEnded,
     Computed,
@@ -24,6 +23,7 @@ from idleness.signals import (
     Resumed,
     Settling,
     Signal,
+    WorkKind,
 )
 from idleness_adapters.acp.frames import encode, members
 from idleness_adapters.acp.jsonrpc import Json, Sender, number, part, text
@@ -59,9 +59,10 @@ def feed(monitor: Monitor, sender: Sender, message: Any, now: Instant) -> None:
     if not method.startswith(_NOTES):
         return monitor.feed(sender, message, now)
     session, key = text(params, "sessionId") or "", text(params, "key") or ""
+    kind = next((each for each in WorkKind if each == params.get("kind")), None)  # 0.1.0 wrote none.
     signals: dict[str, Signal] = {
         "computed": Computed(number(params, "since") or 0, number(params, "until") or 0),
-        "opened": Opened(key, COMMAND),
+        "opened": Opened(key, kind.value, kind=kind) if kind else Opened(key, "command"),
         "progressed": Progressed(key),
         "released": Released(key, reusable=True),
         "settling": Settling(),
@@ -95,7 +96,9 @@ class Recorder:
                 return  # A recording names no command.
             case Computed(since, until):
                 params |= {"since": since, "until": until}
-            case Opened(key) | Progressed(key) | Released(key):
+            case Opened(key, kind=kind):
+                params |= {"key": key, "kind": kind.value}
+            case Progressed(key) | Released(key):
                 params["key"] = key
             case Resumed(after):
                 params["after"] = after

@@ -57,7 +57,7 @@ class Totals(Value):
         return self.sleeps, format_duration(self.slept_for), self.unprompted
 
 
-class _Timer:
+class _PlainTimer:
     """The baseline: sleep `idle_after` after a turn's end or the client's last word, whatever runs."""
 
     def __init__(self, idle_after: Duration) -> None:
@@ -99,8 +99,9 @@ class Replay:
 
     def __init__(self, lines: Iterable[Line], policy: Policy) -> None:
         # The agent counts as alive throughout, which is the same as leases that never expire.
-        self.policy = policy.overridden({"lease": LONGEST})
-        self._lines, self._monitor, self._timer = lines, _Monitor(self.policy), _Timer(policy.idle_after)
+        # And a sleep is modelled as a stop, whatever that loses.
+        self.policy = policy.overridden({"lease": LONGEST, "sleepMode": "stop"})
+        self._lines, self._monitor, self._timer = lines, _Monitor(self.policy), _PlainTimer(policy.idle_after)
         self.totals, self.timer = Totals(), self._timer.totals
         self.began_at: Instant | None = None
         self.ended_at: Instant = 0

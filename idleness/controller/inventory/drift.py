@@ -106,8 +106,7 @@ async def corrected(tx: Transaction, workspace: Workspace, sighting: Sighting) -
         workspace = started.demanding(DemandStep.OWE_WAKE) if owed else started
         recorded(tx, Kind.OUTSIDE_START, workspace, Trigger.DRIFT)
     elif step:
-        workspace = await stopped_outside(tx, workspace.forgiven(), step=step)
-        recorded(tx, Kind.OUTSIDE_STOP, workspace, Trigger.DRIFT)
+        workspace, _ = await stopped_outside(tx, workspace.forgiven(), Trigger.DRIFT, step=step)
     return noted(tx.repo.equipped(workspace), sighting, tx.now)
 
 

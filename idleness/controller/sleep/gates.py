@@ -12,6 +12,7 @@ from idleness.controller.pauses import is_paused
 from idleness.controller.reader import Reader
 from idleness.controller.repository import Transaction
 from idleness.decisions.depth import Depth, DepthChoice
+from idleness.decisions.losing import Lost
 from idleness.decisions.verdict import Verdict
 from idleness.durations import SECOND, Instant
 from idleness.errors import Busy, Cause, ClaimLost, Refused
@@ -37,6 +38,7 @@ class Gates:
         self._first_seen: int | None = None
         self._saved: Saved | None = None
         self._choice: DepthChoice | None = claimed.workspace.sleep.choice
+        self._at_risk: tuple[Lost, ...] = ()
         self._stop_begun = False
         self._stop_unclear = claimed.run.trigger is Trigger.TAKEOVER
         ends_at = claimed.workspace.life_ends_at(claimed.policy)
@@ -158,6 +160,8 @@ class Gates:
 
     def _sending_stop(self, workspace: Workspace, verdict: Verdict, now: Instant) -> Workspace:
         self._check_not_owed(workspace, verdict)
+        if not self.freezes:  # A second attempt finds what the first has left.
+            self._at_risk = self._at_risk or workspace.lost_by_a_stop(now, self._claimed.policy)
         if self.inevitable and not verdict.idle:
             workspace = workspace.demanding(DemandStep.OWE_WAKE)
         return replace(workspace, sleep=replace(workspace.sleep, stop_sent_at=now))
@@ -201,11 +205,11 @@ class Gates:
         if error is None and not self._stop_begun:
             error = SleepRefused(Refusal.WITHDRAWN)
         if error is None:
-            run = self.run.completed(now)
-        elif isinstance(error, SleepRefused | Busy):
-            run = self.run.aborted(
-                error.reason if isinstance(error, SleepRefused) else Refusal.RUNTIME_BUSY, now
-            )
+            run = replace(self.run, lost=self._at_risk).completed(now)
+        elif isinstance(error, SleepRefused):
+            run = self.run.aborted(error.reason, now)
+        elif isinstance(error, Busy):
+            run = self.run.aborted(error.cause or Refusal.RUNTIME_BUSY, now)
         else:
             self._claimed.log(error)
             run = self.run.failed(Category.of(error), now, Cause.of(error))
@@ -224,7 +228,7 @@ class Gates:
             if step is not Step.WAKE and not self._stop_unclear:
                 workspace = replace(workspace, sleep=replace(workspace.sleep, stop_sent_at=None))
             if error is None:
-                return workspace
+                return replace(workspace, totals=workspace.totals.counting(run))
             if workspace.state is State.AWAKE and len(run.receipts) > 1:
                 workspace = workspace.doubted(tx.now)  # The runtime has had a hand in it.
             return workspace.sleep_failed(tx.now, error) if run.failure else self._deferred(workspace, error)

@@ -1,6 +1,6 @@
 """The state of one conversation, and what the proxy itself does to it."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Protocol
 
@@ -32,6 +32,14 @@ class Recording(Protocol):
     def note(self, session: str, signal: Signal, now: Instant) -> None: ...
 
 
+class SavedNotices(Protocol):
+    """Those that one proxy leaves for the next."""
+
+    def save(self, agent: str, session: str, sentences: Sequence[str]) -> None: ...
+
+    def take(self, agent: str, session: str) -> list[str]: ...
+
+
 class Conversation:
     """The monitor sees sessions under the client's ids, and none of the proxy's own traffic."""
 
@@ -41,8 +49,9 @@ class Conversation:
         saved: SavedAliases,
         recording: Recording | None = None,
         quirks_of: Callable[[str], type[Quirks]] = dialect_of,
+        saved_notices: SavedNotices | None = None,
     ) -> None:
-        self.quirks_of = quirks_of
+        self.quirks_of, self.saved_notices = quirks_of, saved_notices
         self.monitor, self.saved, self._recording = monitor, saved, recording
         self.setup, self.requests, self.aliases = Setup(), Requests(), Aliases("sessionId")
         self.sessions: dict[str, SessionState] = {}
@@ -51,6 +60,8 @@ class Conversation:
         self.answered_any = False
         self.last_opened: Json = {}
         """The params of the client's latest open, whose notifications may come before its answer."""
+        self.just_opened: dict[str, Instant] = {}
+        """The sessions that the client has reopened, and whose notices it has yet to see."""
         self.last_reopening: Reopening | None = None
         self.streaming: tuple[SessionState, Instant] | None = None
         """Whose turn the last message was a chunk of, and when.
@@ -71,9 +82,18 @@ class Conversation:
 
     def note(self, session: str, signal: Signal, now: Instant) -> None:
         """Evidence that no frame carried."""
+        changes = self.monitor.changes
         self.monitor.apply(session, signal, now)
-        if self._recording:
+        if self._recording and self.monitor.changes != changes:
             self._recording.note(session, signal, now)
+
+    def take_notices(self, session: SessionState) -> list[Json]:
+        """With any that an earlier proxy has left."""
+        for sentence in (
+            self.saved_notices.take(self.setup.agent_name, session.id) if self.saved_notices else ()
+        ):
+            session.tell_of_loss(sentence, sentence)
+        return notices.take_notices(session, self.setup)
 
     def last_answer(self, read: Json) -> Json | None:
         """What the agent last answered to the same read, if nothing has happened since."""
@@ -108,6 +128,7 @@ class Conversation:
     def put_away(self, session: SessionState) -> None:
         """The running agent no longer has it open."""
         self.aliases.add(session.id, self.stored_id(session))
+        self.monitor.observer.put_away(session.id)
         session.agent_ended()
 
     def begin_reopening(self, session: SessionState) -> Reopening:

@@ -137,7 +137,7 @@ def _answer(conversation: Conversation, answer: Json, now: Instant) -> Json:
     if session and "prompt" in params:
         session.prompt_answered(request, answer, conversation.quirks, now)
     if not failed(answer):
-        _granted(conversation, request, part(answer, "result"), session)
+        _granted(conversation, request, part(answer, "result"), session, now)
     elif session and method in methods.OPENS:
         conversation.not_loaded(session)
     if part(answer, "error").get("code") == AUTH_REQUIRED:
@@ -146,7 +146,7 @@ def _answer(conversation: Conversation, answer: Json, now: Instant) -> Json:
 
 
 def _granted(
-    conversation: Conversation, request: Request, result: Json, session: SessionState | None
+    conversation: Conversation, request: Request, result: Json, session: SessionState | None, now: Instant
 ) -> None:
     method, params, conversation.answered_any = request.method, request.params, True
     if method in (methods.NEW, methods.FORK) and (id := text(result, "sessionId")):
@@ -155,6 +155,7 @@ def _granted(
         conversation.sessions[id].choices.read(result)
     elif session and method in methods.OPENS:
         session.opened_by_client(params, result)
+        conversation.just_opened[session.id] = now
     elif session and method in SETTERS:
         session.choices.chosen(method, params, result)
     elif session and methods.closes(method):

@@ -57,6 +57,8 @@ def to_agent(conversation: Conversation, message: Json) -> Json:
             message = {**message, "params": opted}
     elif session and "id" in message:
         _asked_in(conversation, session, method, params)
+        if "prompt" in params and (told := session.with_untold(params)) is not params:
+            message = {**message, "params": told}
     return conversation.setup.subscription_ids.to_agent(conversation.aliases.to_agent(message))
 
 

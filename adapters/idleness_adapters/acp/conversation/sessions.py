@@ -73,6 +73,9 @@ class SessionState:
     """When the client last asked for something in it, other than a read."""
     notices: list[str] = field(default_factory=list)
     """To tell the user in the next turn."""
+    untold: dict[str, str] = field(default_factory=dict)
+    """The losses that the model has yet to hear of, each with a wording that may be stored."""
+    _being_told: tuple[str, ...] = ()
     _expects_model: bool = False
     _history_before_prompt: History = History.NONE
     _listed_clears: tuple[str, ...] = ()
@@ -98,6 +101,19 @@ class SessionState:
     def tell(self, sentence: str) -> None:
         if sentence not in self.notices:
             self.notices.append(sentence)
+
+    def tell_of_loss(self, sentence: str, stored: str) -> None:
+        self.tell(sentence)
+        self.untold[sentence] = stored
+
+    def with_untold(self, params: Json) -> Json:
+        """A prompt as the model must see it. One that believes in its old shell deletes the wrong files."""
+        blocks = params.get("prompt")
+        self._being_told = () if command_in(params) or not isinstance(blocks, list) else tuple(self.untold)
+        if not self._being_told:
+            return params
+        note = {"type": "text", "text": f"\n\n[idleness] Since your last turn: {' '.join(self._being_told)}"}
+        return {**params, "prompt": [*params["prompt"], note]}
 
     def start_afresh(self, history: History) -> None:
         self.history, self.transcript = history, Transcript()
@@ -127,6 +143,12 @@ class SessionState:
         usage = part(result, "usage")
         used_tokens = any(count for name, count in usage.items() if name.endswith("Tokens"))
         refused = part(answer, "error").get("code") in (AUTH_REQUIRED, INVALID_PARAMS)
+        if command is None and (failed(answer) or result.get("stopReason") == "cancelled"):
+            # The agent need not have stored it, nor shown it to the model.
+            refused = failed(answer)
+            self.transcript.take_back()
+        else:
+            self.untold = {told: each for told, each in self.untold.items() if told not in self._being_told}
         if self._clears(command, quirks):
             self.unnamed &= not refused
             if not failed(answer):
@@ -175,11 +197,7 @@ class SessionState:
     def agent_ended(self) -> None:
         self.stage, self.reopening, self.stored_as = Stage.DORMANT, None, None
         self.choices.lost()
-        if self.standing_answers:
-            self.standing_answers = 0
-            self.tell(
-                'The agent was restarted, and has forgotten the permissions that you answered "always".'
-            )
+        self.standing_answers = 0
         if self.unnamed:
             if self.has_history:
                 self.tell("The agent has lost all that was said since the conversation was cleared.")

@@ -33,13 +33,19 @@ class Transcript:
         self.last_words = ""
         """The end of the agent's last message."""
         self.calls: dict[str, None] = {}
+        self._before = 0, "", ""
         self._in_message = False
         self._pieces: list[str] = []
         self._size = 0
 
     def prompted(self, words: str) -> None:
+        self._before = self.prompts, self.last_prompt, self.last_words
         self.prompts += 1
         self.last_prompt, self.last_words = words.strip()[:_SAMPLE], ""
+
+    def take_back(self) -> None:
+        """The last prompt, and its answer."""
+        self.prompts, self.last_prompt, self.last_words = self._before
 
     def said(self, words: str, *, by_model: bool = True) -> None:
         if by_model:

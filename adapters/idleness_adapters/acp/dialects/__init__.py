@@ -111,7 +111,7 @@ class Dialect(Quirks):
     marked_source: ClassVar[str | None] = None
     """The source to give work that is only marked as background, if its kind is known."""
     follows_tasks: ClassVar[bool] = False
-    """It sees the agent's background work by itself, so neither a shared mark nor a process holds a lease."""
+    """It sees the agent's background work by itself, so a shared mark holds no lease."""
     knows_turns: ClassVar[bool] = False
     """It sees the turns that the agent starts by itself, or there are none. So no turn is guessed at."""
     mute_turns: ClassVar[bool] = False
@@ -119,6 +119,14 @@ class Dialect(Quirks):
 
     So marked work holds to the ceiling, even after its process ends.
     """
+
+    own_programs: ClassVar[tuple[str, ...]] = ()
+    """The starts of the names of programs that are part of the agent, and so are no job and no MCP server."""
+    marks_mcp: ClassVar[bool] = False
+    """Each call to an MCP server shows as one, so no other call is suspected of it."""
+    shell_keeps_folder: ClassVar[bool] = True
+    """From one command to the next."""
+    shell_keeps_variables: ClassVar[bool] = True
 
     def __init__(self, track: Track, named: bool) -> None:
         self.track, self.named = track, named

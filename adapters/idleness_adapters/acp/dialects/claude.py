@@ -26,6 +26,7 @@ _TASK_ENDED = ("completed", "failed", "stopped", "killed")
 
 class Claude(Dialect):
     name = "claude"
+    own_programs, marks_mcp, shell_keeps_variables = ("claude",), True, False
     follows_tasks = knows_turns = True
     clears = ("/clear", "/new", "/reset")
     sources: ClassVar = {TASK: "a background task", GUESS: "a background task", TIMER: "a timer"}

@@ -5,4 +5,5 @@ from idleness_adapters.acp.dialects import Dialect
 
 class Cline(Dialect):
     name = "cline"
+    shell_keeps_folder = shell_keeps_variables = False
     lost_modes = ("plan",)

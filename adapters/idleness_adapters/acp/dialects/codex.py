@@ -13,6 +13,8 @@ _STORED_ANSWERS = ("accept_execpolicy_amendment", "apply_network_policy_amendmen
 
 class Codex(Dialect):
     name = "codex"
+    own_programs, marks_mcp = ("codex",), True
+    shell_keeps_folder = shell_keeps_variables = False
     follows_tasks = knows_turns = True
     sources: ClassVar = {SUBAGENT: "a subagent"}
     reads: ClassVar[dict[str, Shape]] = {
@@ -28,6 +30,7 @@ class Codex(Dialect):
 
     def call(self, call: ToolCall, update: Json, status: str | None) -> None:
         arguments = part(update, "rawInput")
+        call.mcp |= part(update, "_meta").get("is_mcp_tool_call") is True
         if "senderThreadId" in arguments and self.track.turn_open:
             # A cancelled wait for subagents never gets a final status. They hold leases of their own.
             call.ends_with_turn = True

@@ -39,6 +39,8 @@ def _timer_in(words: Any) -> str:
 
 class Copilot(Dialect):
     name = "copilot"
+    own_programs = ("copilot",)
+    shell_keeps_folder = shell_keeps_variables = False
     sources: ClassVar = {TIMER: "a timer"}
     reads: ClassVar[dict[str, Shape]] = {"update": {"content": {"text": _timer_in}}}
 

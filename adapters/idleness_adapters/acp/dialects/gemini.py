@@ -8,6 +8,8 @@ from idleness_adapters.acp.jsonrpc import Json, text
 
 class Gemini(Dialect):
     name = "gemini"
+    marks_mcp = True
+    shell_keeps_folder = shell_keeps_variables = False
     knows_turns = True
     modes = ("plan", "default", "autoEdit", "yolo")
     mode_sign = re.compile(r"\[MODE_UPDATE\] (\w+)\s*")

@@ -32,6 +32,8 @@ def _timer_in(output: Any) -> str:
 
 class Kimi(Dialect):
     name = "kimi"
+    marks_mcp = True
+    shell_keeps_folder = shell_keeps_variables = False
     mute_turns = True
     modes = ("plan", "default", "auto", "yolo")
     keeps_mode = True

@@ -9,5 +9,6 @@ SUBAGENT = "opencode_subagent"
 
 class OpenCode(Dialect):
     name = "opencode"
+    shell_keeps_folder = shell_keeps_variables = False
     marked_source = SUBAGENT
     sources: ClassVar = {SUBAGENT: "a background subagent"}

@@ -57,6 +57,7 @@ def _expiry_in(result: Any) -> str:
 
 class Qwen(Dialect):
     name = "qwen"
+    shell_keeps_folder = shell_keeps_variables = False
     clears = ("/clear", "/new", "/reset")
     follows_tasks = knows_turns = True
     sources: ClassVar = {LISTED: "a background task", STARTED: "a background task", TIMER: "a timer"}

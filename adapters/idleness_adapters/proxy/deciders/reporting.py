@@ -2,9 +2,9 @@
 
 import anyio
 
-from idleness import SleepMode, State
+from idleness import State
 from idleness_adapters.proxy.ports import Control, Decider
-from idleness_adapters.proxy.states import AgentState
+from idleness_adapters.proxy.status import AgentStatus
 from idleness_adapters.reporter import Reporter
 
 
@@ -13,9 +13,8 @@ class ReportingDecider(Decider):
 
     def __init__(self, proxy: Control, reporter: Reporter) -> None:
         self._proxy, self._monitor, self._reporter = proxy, proxy.monitor, reporter
-        self._launching = anyio.Event()
-        self._changes, self.may_freeze = 0, proxy.monitor.policy.sleep_mode is SleepMode.FREEZE
-        self._told: set[str] = set()
+        self._launching, self._stirred_at = anyio.Event(), 0
+        reporter.follow(lambda: proxy.status().as_one(self._monitor.policy))
 
     async def admit(self, session: str) -> bool:
         """Once the service has stored the turn, no gate can pass: a prompt and a stop cannot cross."""
@@ -30,21 +29,15 @@ class ReportingDecider(Decider):
         return await self._reporter.acknowledged(session)
 
     def changed(self) -> None:
-        self._reporter.set_cannot_reopen(self._proxy.cannot_reopen and self._proxy.state is AgentState.AWAKE)
-        if self._changes != self._monitor.changes:
-            self._changes, sessions = self._monitor.changes, self._monitor.in_brief
-            for id in self._told - sessions.keys():
-                self._reporter.close_session(id)
-            for id, session in sessions.items():
-                self._reporter.update(id, session)
-            self._told = set(sessions)
+        self._reporter.changed(urgent=self._stirred_at != self._monitor.stirred_at)
+        self._stirred_at = self._monitor.stirred_at
 
     async def before_launch(self) -> None:
         """The proxy may be outside the workspace, as with `docker exec`, and so have outlived its sleep."""
         self._launching.set()
         await self._reporter.wake()
 
-    async def agent_lost(self) -> bool:
+    async def agent_lost(self, last: AgentStatus) -> bool:
         state = await self._reporter.state()
         return state is not None and not state.running
 

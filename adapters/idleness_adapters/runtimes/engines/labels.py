@@ -8,7 +8,7 @@ from dataclasses import replace
 from pydantic import TypeAdapter, ValidationError
 
 from idleness import Policy, Sighting
-from idleness.policy import Overrides
+from idleness.policy import Overrides, Setting
 from idleness_adapters.fleet.names import MAX_LABELS, LabelKey, LabelValue, WorkspaceId
 from idleness_adapters.text.input_errors import first_problem, unknown
 
@@ -39,7 +39,7 @@ def joins(name: str, labels: Mapping[str, str]) -> bool:
 
 def labelled(sighting: Sighting, labels: Mapping[str, str], annotations: Mapping[str, str]) -> Sighting:
     """Each setting is read by itself, so that a bad one spoils no other."""
-    policy: dict[str, int | bool | str] = {}
+    policy: dict[str, Setting] = {}
     bad: dict[str, str] = {}
     for key, value in sorted({**labels, **annotations}.items()):
         if key.startswith(_PREFIX) and key not in (ENABLE, FENCE):

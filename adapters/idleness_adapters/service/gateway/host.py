@@ -184,7 +184,7 @@ class Host:
             if absent_for >= REMEMBERED_FOR:
                 self.end(SHUTTING_DOWN)
             return next_bound
-        if self.decider.may_freeze and (frozen or not self._has_been_kept_enough(absent_for)):
+        if self.decider.keeps and (frozen or not self._has_been_kept_enough(absent_for)):
             with suppress(IdlenessError):  # Its workspace may have been deleted.
                 await self.decider.flush(always=absent_for >= REMEMBERED_FOR)
             return now + HOUR if absent_for >= TO_RESUME else next_bound

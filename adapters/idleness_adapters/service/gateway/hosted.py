@@ -10,17 +10,28 @@ from contextlib import suppress
 
 import anyio
 
-from idleness import Busy, ClaimLost, IdlenessError, NotFound, Report, StoreError, Verdict, Workspace
+from idleness import (
+    Busy,
+    ClaimLost,
+    IdlenessError,
+    NotFound,
+    Report,
+    SleepMode,
+    StoreError,
+    Verdict,
+    Workspace,
+)
 from idleness.controller.attachments import ATTACHMENT_LASTS
-from idleness.decisions.depth import may_freeze
+from idleness.decisions.depth import to_keep
+from idleness.decisions.losing import at_risk
 from idleness.durations import SECOND
-from idleness.evidence.reports import as_one
 from idleness.records.attachments import Attachment
 from idleness.records.runtime_facts import Ability
 from idleness.values import digest
 from idleness_adapters.fleet.local import LocalFleet, wake_failed
 from idleness_adapters.proxy.ports import AgentFailure, Control, Decider
 from idleness_adapters.proxy.states import AgentState
+from idleness_adapters.proxy.status import AgentStatus
 
 log = logging.getLogger("idleness")
 
@@ -67,7 +78,7 @@ class HostedDecider(Decider):
         self._controller, self._clock = fleet.controller, fleet.controller.clock
         (self._id, self._agent), self._token = place, token
         self._lost, self._noticed = lost, noticed
-        self.connected = True
+        self.connected, self.keeps = True, False
         self._writing, self._stale = anyio.Lock(fast_acquire=True), anyio.Event()
         self._written: object = None
         self._sequence = self._written_at = 0
@@ -90,7 +101,7 @@ class HostedDecider(Decider):
                 "the store is unavailable" if isinstance(error, StoreError) else str(error)
             ) from error
 
-    async def agent_lost(self) -> bool:
+    async def agent_lost(self, last: AgentStatus) -> bool:
         with self._clock.move_on_after(_PATIENCE), suppress(IdlenessError):
             return not (await self._controller.workspaces.get(self._id)).state.running
         return False
@@ -132,24 +143,19 @@ class HostedDecider(Decider):
         async with self._writing:
             monitor, now = self._monitor, self._clock.now()
             running, frozen = self._running, self._proxy.state is AgentState.FROZEN
-            cannot_reopen = (running or frozen) and self._proxy.cannot_reopen
+            merged = self._proxy.status().as_one(monitor.policy)
             state = (
                 monitor.changes,
                 running,
                 frozen,
-                cannot_reopen,
+                merged.losses,
                 self.connected,
                 tuple(self._aliases.names.items()),
             )
             if state == self._written and not always:
                 return None
-            merged, self._sequence = (
-                as_one(monitor.in_brief, monitor.work, monitor.policy),
-                self._sequence + 1,
-            )
-            report = Report.of(
-                merged, epoch=self._token, sequence=self._sequence, now=now, cannot_reopen=cannot_reopen
-            )
+            self._sequence += 1
+            report = Report.of(merged, epoch=self._token, sequence=self._sequence, now=now)
             try:
                 workspace = await self._controller.attachments.record(
                     self._id,
@@ -166,7 +172,9 @@ class HostedDecider(Decider):
                 raise
             self._written, self._written_at = state, now
             monitor.policy = self._controller.policy.overridden(workspace.registration.policy)
-            self.may_freeze = may_freeze(monitor.policy, workspace.can(Ability.FREEZE), None)
+            at_stake = to_keep(at_risk([merged], now, monitor.policy), monitor.policy)
+            freezes = monitor.policy.sleep_mode is SleepMode.FREEZE and workspace.can(Ability.FREEZE)
+            self.keeps = freezes or bool(at_stake)
             return workspace
 
     async def _write_behind(self) -> None:

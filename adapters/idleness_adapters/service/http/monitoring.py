@@ -18,7 +18,7 @@ from idleness import Phase, Reason, Run
 from idleness.controller.controller import Summary
 from idleness.durations import SECOND
 from idleness.evidence.leases import Bound
-from idleness.records.runs import GATES, Action, Category, Kind, Refusal
+from idleness.records.runs import GATES, Action, Category, Kind, Refusal, Trigger
 from idleness.records.schedule import Attention
 from idleness_adapters.fleet.local import LocalFleet
 from idleness_adapters.service.http.auth import bearer
@@ -50,6 +50,7 @@ class Metrics:
         self._aborts = counter("sleep_aborts", "Aborted sleeps, by where and why.", "gate", "reason")
         self._failures = counter("run_failures", "Failed runs.", "kind", "category")
         self._lapses = counter("lapsed_leases", "Leases that had lapsed when their workspace slept.", "bound")
+        self._losses = counter("losses", "Stops that ended work or lost some state, by cause.", "trigger")
         self._wakes = Histogram(
             "idleness_wake_seconds", "How long a wake took.", registry=registry, buckets=_WAKE_BUCKETS
         )
@@ -58,6 +59,7 @@ class Metrics:
             (self._runs, Kind, _ENDINGS),
             (self._aborts, _ABORTED_AT, [*(each for each in Reason if not each.idle), *Refusal]),
             (self._failures, Kind, Category),
+            (self._losses, Trigger),
             (self._lapses, [bound for bound in Bound if bound is not Bound.UNTIL]),
         ]
         for each, *values in series:
@@ -71,6 +73,7 @@ class Metrics:
         elif run.phase is Phase.ABORTED and run.kind is Kind.SLEEP:
             self._aborts.labels(run.receipts[-1].action if run.receipts else _ADMISSION, run.reason).inc()
         elif run.phase is Phase.COMPLETED:
+            self._losses.labels(run.trigger).inc(bool(run.lost))
             for lapse in run.lapsed:
                 self._lapses.labels(lapse.bound).inc()
             if run.checkpoint is Action.WAKE:
