@@ -148,7 +148,7 @@ async def test_an_agent_that_cannot_reopen_sessions_stays_awake_and_why_says_so(
 
 
 async def test_a_stale_turn_gets_an_error_and_the_next_prompt_wakes():
-    async with Hosted(FakeClock(turns=30), stale_turn="20s") as hosted:
+    async with Hosted(FakeClock(turns=30), sleep_mode="stop", stale_turn="20s") as hosted:
         client = await hosted.start()
         id = client.start_prompt("hang")
         await hosted.agent.expect("session/prompt", 2)
@@ -161,7 +161,7 @@ async def test_a_stale_turn_gets_an_error_and_the_next_prompt_wakes():
 
 
 async def test_a_stale_turn_in_v2_is_ended_with_an_error():
-    async with Hosted(FakeClock(turns=30), stale_turn="20s") as hosted:
+    async with Hosted(FakeClock(turns=30), sleep_mode="stop", stale_turn="20s") as hosted:
         hosted.script.version = 2
         hosted.script.on["session/prompt"] = lambda agent, _: (
             agent.update("state_update", state="running") or {}
@@ -175,7 +175,9 @@ async def test_a_stale_turn_in_v2_is_ended_with_an_error():
 
 
 async def test_a_question_holds_past_stale_turn_and_is_withdrawn_at_max_work():
-    async with Hosted(FakeClock(turns=30), stale_turn="20s", ceiling="10s", max_work="1m") as hosted:
+    async with Hosted(
+        FakeClock(turns=30), sleep_mode="stop", stale_turn="20s", ceiling="10s", max_work="1m"
+    ) as hosted:
         client = await hosted.start()
         hosted.script.on["session/prompt"] = lambda agent, _: agent.send(
             id=0, method=PERMISSION, params={"sessionId": "s1"}
