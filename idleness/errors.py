@@ -72,6 +72,11 @@ class Cause(StrEnum):
 
     FILE_LOCKED = "file_locked"
 
+    @property
+    def passes(self) -> bool:
+        """Whether it often ends with nobody's help, as when an autoscaler adds a node."""
+        return self in (Cause.NO_POD, Cause.UNSCHEDULABLE, Cause.CRASHING, Cause.NOT_READY)
+
     @classmethod
     def of(cls, error: Exception | None) -> "Cause | None":
         return error.cause if isinstance(error, RuntimeFailure) else None

@@ -228,7 +228,15 @@ class Workspace(Value):
         changed = replace(self, sessions={**self.sessions, name: session})
         if session.version == before.version:
             return changed if session.losses == before.losses else changed.disturbed()
+        if self._down_by_others and not _began_work(before, session):
+            return changed.disturbed()  # Late word of earlier work must not undo what somebody did since.
         return changed._worked(now, prompted=session.prompted_at != before.prompted_at)
+
+    @property
+    def _down_by_others(self) -> bool:
+        """It was stopped or paused outside, and its runtime will tell if it runs again."""
+        ours = self.sleep.choice is not None and self.sleep.choice.ground is not DepthReason.OUTSIDE
+        return self.state is State.ASLEEP and not ours and self.can(Ability.INSPECT)
 
     def with_own(self, own: Session, now: Instant) -> "Workspace":
         changed = replace(self, own=own)
@@ -273,3 +281,8 @@ class Workspace(Value):
         used = replace(self.disturbed(), totals=self.totals.observed_wake(now, prompted=prompted))
         used = used.demanding(DemandStep.END_STOP)
         return used if self.state.running else used.demanding(DemandStep.OWE_WAKE)
+
+
+def _began_work(before: Session, after: Session) -> bool:
+    turn = after.turn_open and after.turn_started_at != before.turn_started_at
+    return turn or not after.leases.keys() <= before.leases.keys()

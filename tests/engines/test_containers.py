@@ -149,3 +149,13 @@ def test_cpu_and_requests_are_progress_and_pings_are_not(fleet, engine, name):
         assert (each, lease["limit"] - lease["since"] > 12_000) == (each, True)
         engine.remove(f"{name}-{each}")
     assert eventually(lambda: engine.cli("logs", f"{name}-ping")).startswith("ping"), "it did ping"
+
+
+def test_a_late_report_of_a_turns_end_does_not_undo_a_pause(fleet, engine, name):
+    fleet.add(name)
+    fleet.report(name, "prompting")
+    engine.cli("pause", name)
+    fleet.shows(name, state="asleep")
+    fleet.report(name)
+    assert (fleet.view(name)["wakeOwed"], engine.read(name)["State"]["Status"]) == (False, "paused")
+    assert "wake completed" not in fleet.runs(name)

@@ -41,7 +41,10 @@ def opened(tmp_path, monkeypatch):
     ("table", "problem"),
     [
         ('kind = "podman"', 'or an engine: "docker"'),
-        ('kind = "docker"\nhost = "/run/docker.sock"', "host: give a URL such as unix:///run/docker.sock"),
+        (
+            'kind = "docker"\nhost = "/run/docker.sock"',
+            "host: give a URL such as unix:///",
+        ),
         ('kind = "docker"\nhots = "unix:///x"', "did you mean 'host'"),
         ('kind = "docker"\nsnapshot = ["true"]', "verify: a copy needs both"),
         ('kind = "docker"\nsnapshot = "true"', "snapshot: no shell runs it"),

@@ -1,6 +1,7 @@
 """What the commands can ask of a fleet, and how that is done directly on a store."""
 
 import dataclasses
+import itertools
 from collections.abc import Sequence
 from contextlib import suppress
 from typing import Protocol
@@ -8,6 +9,7 @@ from typing import Protocol
 import anyio.to_thread
 
 from idleness import (
+    Cause,
     NotFound,
     Refused,
     Retention,
@@ -21,6 +23,7 @@ from idleness.controller.controller import Summary
 from idleness.controller.pruning import Pruned
 from idleness.durations import LONGEST, SECOND, Duration, Instant, format_duration
 from idleness.errors import UnreadableRecord
+from idleness.records.backoff import backoff
 from idleness.records.local_proxy import LocalProxy
 from idleness.records.queries import Listing
 from idleness.records.runs import Kind, Phase
@@ -34,6 +37,8 @@ from idleness_adapters.text.views import Alarm, Holds, WorkspaceView
 
 _POLL, _POLL_OURS = SECOND // 20, SECOND // 4
 _PATIENCE = 10 * SECOND
+_ASK_AGAIN = SECOND, 5 * SECOND
+_PASSING = frozenset(each for each in Cause if each.passes)
 FEW = 100
 """Up to this many awake workspaces are told apart, as working or idle, by a fresh verdict on each.
 
@@ -164,18 +169,31 @@ class LocalFleet(Fleet):
         return run
 
     async def wake(self, id: str) -> WorkspaceView:
-        if run := await self.try_wake(id):
+        if run := await self.try_wake(id, LONGEST):
             raise wake_failed(run)
         return await self.workspace(id)
 
-    async def try_wake(self, id: str, within: Duration = LONGEST) -> Run | None:
+    async def try_wake(self, id: str, within: Duration | None = None) -> Run | None:
         """Ask for a wake, and return None once it is awake.
 
         If an attempt fails, or time runs out, return the latest run. The wake then stays owed.
+        With no `within` it is for a prompt, which outlasts trouble that passes, for up to `runtime_timeout`.
         """
-        await self._owned(id)
+        workspace = await self._owned(id)
+        if within is None:
+            policy = self.controller.policy.overridden(workspace.registration.policy)
+            return await self._wake_patiently(id, self._clock.now() + policy.runtime_timeout)
         asked_at = self._clock.now()
         return await self.until_awake(await self.controller.request_wake(id), asked_at, within)
+
+    async def _wake_patiently(self, id: str, until: Instant) -> Run | None:
+        """Asking again cuts short the back-off, which would leave a workspace ready for a minute unused."""
+        for attempt in itertools.count(1):
+            run, pause = await self.try_wake(id, LONGEST), backoff(attempt, *_ASK_AGAIN)
+            if run is None or run.reason not in _PASSING or self._clock.now() + pause >= until:
+                break
+            await self._clock.sleep(pause)
+        return run
 
     async def until_awake(self, workspace: Workspace, asked_at: Instant, within: Duration) -> Run | None:
         """As `try_wake`, for a wake that has been asked for."""

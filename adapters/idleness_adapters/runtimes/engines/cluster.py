@@ -4,7 +4,6 @@ Answers are read as JSON into our own small models. The client's generated ones 
 """
 
 import json
-import os
 from collections.abc import AsyncIterator, Callable, Sequence
 from contextlib import asynccontextmanager
 from pathlib import Path
@@ -12,18 +11,16 @@ from typing import Any, Generic, TypeVar
 from urllib.parse import quote
 
 import aiohttp
-import anyio
-from kubernetes_asyncio import config
-from kubernetes_asyncio.client import ApiClient, Configuration
+from kubernetes_asyncio.client import ApiClient
 from pydantic import BaseModel, ValidationError
 
-from idleness import Cause, Invalid, RuntimeFailure
+from idleness import Cause, RuntimeFailure
+from idleness_adapters.runtimes.engines.credentials import Credentials
 from idleness_adapters.runtimes.engines.engine import cause_of_status
 from idleness_adapters.runtimes.engines.resources import Metadata, Resource
 
 R = TypeVar("R", bound=Resource)
 
-_OWN_NAMESPACE = Path("/var/run/secrets/kubernetes.io/serviceaccount/namespace")
 _PAGE = 500
 _PING_SECONDS = 30
 """A load balancer would close a quiet connection."""
@@ -56,26 +53,14 @@ class Cluster:
     """One namespace. It connects on first use."""
 
     def __init__(self, kubeconfig: Path | None, context: str | None, namespace: str | None) -> None:
-        self._kubeconfig = str(kubeconfig or os.environ.get("KUBECONFIG", ""))
-        self._context, self.namespace = context, namespace
-        self._client: ApiClient | None = None
-        self._connecting = anyio.Lock()
+        self._credentials = Credentials(kubeconfig, context, namespace)
 
     async def connect(self) -> ApiClient:
         """It only reads the credentials, and raises `Invalid` if there are none."""
-        async with self._connecting:
-            if self._client is None:
-                configuration = Configuration()
-                # No cap: each wake holds two watches, and would wait for ever behind the others'.
-                configuration.connection_pool_maxsize = 0
-                await self._load(configuration)
-                self._client = ApiClient(configuration)
-                self._client.user_agent = "idleness"
-            return self._client
+        return await self._credentials.client()
 
     async def close(self) -> None:
-        if self._client:
-            await self._client.close()
+        await self._credentials.close()
 
     async def serves(self, kind: type[Resource]) -> bool:
         """Anybody may ask this, whatever their role."""
@@ -158,7 +143,7 @@ class Cluster:
 
     async def _path(self, kind: type[Resource], *name: str) -> str:
         await self.connect()
-        parts = "namespaces", self.namespace or "default", kind.plural, *name
+        parts = "namespaces", str(self._credentials.namespace), kind.plural, *name
         return "/".join([kind.api, *(quote(part, safe="") for part in parts)])
 
     @asynccontextmanager
@@ -181,34 +166,18 @@ class Cluster:
 
         try:
             response = await send()
-            if response.status == 401:  # A kubeconfig's token, as a cloud's plugin gives it, expires.
+            if response.status == 401:
                 response.close()
-                await self._load(client.configuration)
+                self._credentials.refused()
+                client = await self.connect()
                 response = await send()
             async with response:
                 if not response.ok:
                     raise ApiRefusal(response.status, await response.read())
                 yield response
         except aiohttp.ClientError as error:
+            self._credentials.cut_off()
             place = client.configuration.host
             raise RuntimeFailure(f"cannot reach {place}: {error}", cause=Cause.UNREACHABLE) from None
         except ValidationError as error:
             raise RuntimeFailure(f"cannot read the answer to {path}: {error}") from None
-
-    async def _load(self, configuration: Configuration) -> None:
-        in_cluster = "KUBERNETES_SERVICE_HOST" in os.environ and not (self._kubeconfig or self._context)
-        file = self._kubeconfig or "~/.kube/config"
-        try:
-            if in_cluster:
-                config.load_incluster_config(configuration)
-                self.namespace = self.namespace or _OWN_NAMESPACE.read_text().strip()
-            else:
-                loader = await config.load_kube_config(
-                    file, self._context, configuration, persist_config=False
-                )
-                self.namespace = self.namespace or (loader.current_context or {})["context"].get("namespace")
-        except Exception as error:  # The loader lets through whatever a malformed file makes it raise.
-            source = "the pod's service account" if in_cluster else file
-            raise Invalid(
-                "kubeconfig", f"cannot get a cluster and credentials from {source}: {error}"
-            ) from None

@@ -13,7 +13,6 @@ from idleness_adapters.runtimes.engines.labels import labelled
 _PRESENCE = {
     "running": Presence.RUNNING,
     "restarting": Presence.STARTING,
-    "stopping": Presence.STARTING,
     "paused": Presence.FROZEN,
     "removing": Presence.GONE,
     "dead": Presence.GONE,
@@ -38,6 +37,12 @@ class _State(_DockerPart):
     status: str
     started_at: str = ""
     exit_code: int = 0
+    running: bool = True
+
+    @property
+    def stopping(self) -> bool:
+        """Only Podman has this state. Newer ones give it the status `running`, but leave `Running` false."""
+        return self.status == "stopping" or (self.status == "running" and not self.running)
 
 
 class _Config(_DockerPart):
@@ -72,7 +77,9 @@ class Container(_DockerPart):
 
     @property
     def presence(self) -> Presence:
-        return _PRESENCE.get(self.state.status, Presence.STOPPED)
+        return (
+            Presence.STARTING if self.state.stopping else _PRESENCE.get(self.state.status, Presence.STOPPED)
+        )
 
     @property
     def grace_seconds(self) -> int:

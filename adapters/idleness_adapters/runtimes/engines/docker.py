@@ -4,8 +4,6 @@ A sleep stops or pauses a container, and a wake resumes that same one.
 """
 
 import json
-import os
-import re
 from collections.abc import Awaitable, Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from functools import cached_property
@@ -20,6 +18,7 @@ from idleness import Call, Cause, Clock, Effort, Invalid, Presence, RuntimeFailu
 from idleness.durations import SECOND
 from idleness_adapters.runtimes.engines.containers import Container, Event, Stats
 from idleness_adapters.runtimes.engines.docker_exec import ContainerExecution
+from idleness_adapters.runtimes.engines.docker_host import DockerHost
 from idleness_adapters.runtimes.engines.engine import (
     Disk,
     EngineRuntime,
@@ -30,11 +29,14 @@ from idleness_adapters.runtimes.engines.engine import (
 from idleness_adapters.runtimes.engines.labels import ENABLE, joins
 from idleness_adapters.runtimes.fences import Fences
 
-_DEFAULT_HOST = "unix:///run/docker.sock"
 _CHANGES = {"create", "start", "die", "died", "stop", "pause", "unpause", "rename", "destroy", "remove"}
 _NO_CONNECTION = 900
 """The status that aiodocker makes up."""
+_WRONG_VERSION = 400
+"""Docker's answer to a version of its API that is too old, or too new."""
 _KILL_TAKES = 2 * SECOND
+_RESTART_TAKES = 3 * SECOND
+"""A restart policy waits 0.1 s after a crash, and twice as long after each further one."""
 
 
 class DockerTable(EngineTable):
@@ -48,21 +50,14 @@ class DockerRuntime(EngineRuntime):
 
     def __init__(self, table: DockerTable, folder: Path, fences: Fences, clock: Clock) -> None:
         super().__init__(table, folder, fences)
-        self._host = table.host or os.environ.get("DOCKER_HOST") or _DEFAULT_HOST
-        if not re.match("(unix|tcp|https?)://.", self._host):
-            raise Invalid(
-                "host", f"give a URL such as {_DEFAULT_HOST} or tcp://HOST:PORT, and not {self._host!r}"
-            )
+        self._found = DockerHost.find(table.host)
+        self._host = self._found.url
         self._fences, self._clock = fences, clock
 
     @cached_property
     def client(self) -> aiodocker.Docker:
         try:
-            if not self._host.startswith("unix://"):
-                return aiodocker.Docker(self._host)
-            # Without a cap on connections, which would let slow stops hold up a wake.
-            socket = aiohttp.UnixConnector(self._host.removeprefix("unix://"), limit=0)
-            return aiodocker.Docker("unix://localhost", socket)
+            return aiodocker.Docker(*self._found.connector())
         except (ValueError, OSError) as error:
             raise Invalid("host", f"cannot use {self._host!r}: {error}") from None
 
@@ -123,7 +118,10 @@ class DockerRuntime(EngineRuntime):
                 await self._handle(container).unpause()
             elif container.presence is not Presence.RUNNING:
                 await self._handle(container).start()
-        state = (await self._need(call.workspace)).state
+        state, patience = (await self._need(call.workspace)).state, self._clock.now() + _RESTART_TAKES
+        while state.status == "restarting" and self._clock.now() < patience:
+            await self._clock.sleep(SECOND // 10)
+            state = (await self._need(call.workspace)).state
         if state.status != "running":
             raise RuntimeFailure(
                 f"its status is {state.status}, with exit code {state.exit_code}", cause=Cause.CRASHING
@@ -140,6 +138,7 @@ class DockerRuntime(EngineRuntime):
         # Podman 4 cannot filter events by a label's key. And `client.events` cannot say when it is listening,
         # which it must be before the listing.
         only = {"filters": json.dumps({"type": ["container"]})}
+        self._forget_version()
         with self._asking():
             async with self.client._query("events", params=only) as response, response:
                 containers = await self._list()
@@ -163,7 +162,7 @@ class DockerRuntime(EngineRuntime):
     async def _read(self, name_or_id: str) -> Container | None:
         with self._asking():
             try:
-                answer = await self.client.containers.container(quote(name_or_id, safe="")).show()
+                answer = await self._show(name_or_id)
             except aiodocker.DockerError as error:
                 # Any other 404 comes from something that is not the engine.
                 if error.status == 404 and "no such container" in error.message.lower():
@@ -172,6 +171,20 @@ class DockerRuntime(EngineRuntime):
             container = Container.model_validate(answer)
         ours = joins(container.workspace, container.config.labels)
         return container if ours and container.presence is not Presence.GONE else None
+
+    async def _show(self, name_or_id: str) -> object:
+        """Every step begins here, so this is where an engine is found to have been upgraded."""
+        handle = self.client.containers.container(quote(name_or_id, safe=""))
+        try:
+            return await handle.show()
+        except aiodocker.DockerError as error:
+            if error.status != _WRONG_VERSION:
+                raise
+        self._forget_version()
+        return await handle.show()
+
+    def _forget_version(self) -> None:
+        self.client.api_version = "auto"
 
     async def _need(self, workspace: str) -> Container:
         if container := await self.find(workspace):
@@ -182,7 +195,7 @@ class DockerRuntime(EngineRuntime):
         """A container that was told to stop looks like any other, until its time is up and it is killed."""
         container = await self._need(call.workspace)
         with self._asking():
-            if container.state.status == "stopping":
+            if container.state.stopping:
                 # Podman leaves it so for good, if Podman itself died in mid-stop.
                 await self._handle(container).stop(t=container.grace_seconds)
             elif container.presence is Presence.RUNNING and call.stop_sent_at is not None:
