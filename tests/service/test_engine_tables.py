@@ -154,4 +154,5 @@ def test_only_scratch_folders_in_which_nobody_works_may_be_emptied(mount, workin
 
 
 def test_every_cause_has_its_words_and_is_in_the_manual():
-    assert [cause for cause in Cause if f"`{cause}`" not in ENGINES or sentences.cause(cause) == cause] == []
+    causes = set(Cause) - {Cause.FILE_LOCKED}  # That one is a proxy's.
+    assert [each for each in causes if f"`{each}`" not in ENGINES or sentences.cause(each) == each] == []
