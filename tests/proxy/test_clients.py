@@ -3,14 +3,7 @@
 import subprocess
 import sys
 
-import acp
-import acp.schema
-
 from tests.proxy.rig import IDLENESS
-
-
-def text(words):
-    return acp.schema.TextContentBlock(type="text", text=words)
 
 
 class SdkClient:
@@ -22,6 +15,11 @@ class SdkClient:
 
 
 async def test_the_acp_sdk_carries_a_conversation_across_a_sleep(rig):
+    import acp.schema  # It takes over a second, which at the top would be in every worker.
+
+    def text(words):
+        return acp.schema.TextContentBlock(type="text", text=words)
+
     client = SdkClient()
     command = rig.command(agent=[sys.executable, "-m", "idleness_adapters.demo.agent", rig.folder])
     async with acp.spawn_agent_process(client, *command) as (agent, _):
