@@ -91,7 +91,7 @@ async def controller_in(folder, elapsed=0):
 
         async def stepping_write(changes):
             # A sweep's own record shares a commit only by chance, and the steps must be the same each time.
-            if all(each.table == "runs" for each in changes):
+            if all(each.table == "run_records" for each in changes):
                 return await write(changes)
             stale = await write(_Stepping(changes))
             step()
