@@ -102,7 +102,7 @@ async def test_each_frame_of_our_own_is_valid(path, notices, monkeypatch):
     monkeypatch.setattr(
         Peer, "write", lambda peer, line: theirs.append(json.loads(line)) or peer.writer.write(line + b"\n")
     )
-    async with Hosted(max_work="1s") as hosted:
+    async with Hosted(max_work="1s", sleep_mode="stop") as hosted:
         await everything_happens(hosted, version, notices, monkeypatch)
 
     made, sent = set(), [without_session(each) for each in theirs]
