@@ -12,6 +12,8 @@ class Loss(StrEnum):
     """One that a person has yet to answer."""
     UNSEEN = "unseen"
     """Whatever lives where the agent's command only leads, such as in a container. It cannot be frozen."""
+    DRAFT = "draft"
+    """What a person has typed in a terminal, and not yet sent."""
 
     # These are kept for `max_frozen`, unless `may_lose` names them.
     PERMISSION = "permission"
@@ -22,12 +24,15 @@ class Loss(StrEnum):
     SERVER = "server"
     JOB = "job"
 
+    SETTING = "setting"
+    """What a person may have chosen in a terminal program's own menus. It is kept for `max_frozen`."""
+
     PROCESS = "process"
     """Only in what 0.1.0 stored: a job or a server."""
 
     @property
     def for_good(self) -> bool:
-        return self in (Loss.CONVERSATION, Loss.TIMER, Loss.QUESTION, Loss.UNSEEN)
+        return self in (Loss.CONVERSATION, Loss.TIMER, Loss.QUESTION, Loss.UNSEEN, Loss.DRAFT)
 
 
 NAMED = (Loss.PERMISSION, Loss.MCP_STATE, Loss.SHELL, Loss.SERVER, Loss.JOB)

@@ -9,6 +9,7 @@ from typing import Any
 from idleness import Activity, Lease, Policy, Session, Verdict, Workspace, fold
 from idleness.durations import Instant, latest
 from idleness.evidence.roles import Origin, Purpose
+from idleness.losses import Loss
 from idleness.signals import AgentEnded, Opened, Renewed, Signal, TurnStarted, WorkKind
 from idleness.values import digest
 from idleness_adapters.acp.jsonrpc import Id, Sender
@@ -50,6 +51,14 @@ class Monitor:
             brief[AGENT] = replace(agent, work_at=latest(agent.work_at, self._others_worked_at))
         return brief
 
+    def in_brief_with(self, losses: tuple[Loss, ...]) -> dict[str, Session]:
+        """The same, and what a stop would lose other than the work that the ledgers show."""
+        brief = self.in_brief
+        if losses and AGENT in brief:
+            said_at = max(self.renewed_at, self.stirred_at)
+            brief[AGENT] = replace(brief[AGENT], losses=losses, losses_at=said_at)
+        return brief
+
     def feed(self, sender: Sender, message: Any, now: Instant) -> None:
         for name, signal in self.observer.feed(sender, message, now):
             self.apply(name, signal, now)
@@ -79,10 +88,9 @@ class Monitor:
                 if any(since <= at < after for at in opened):
                     yield name, since, after - 1
 
-    def origins(self) -> list[Origin]:
-        """All to which a new process can be put down. What the agent starts for no session is its own."""
-        stretches = (each for each in (*self._stretches, *self._at_work.values()) if each.session != AGENT)
-        return [*stretches, *self.observer.calls()]
+    def stretches(self) -> list[Origin]:
+        """Those of work, to which a new process can be put down. What is started for no session is not."""
+        return [each for each in (*self._stretches, *self._at_work.values()) if each.session != AGENT]
 
     def lease_on(self, asker: Sender, id: Id) -> Lease | None:
         """That of a request which is open."""

@@ -9,12 +9,14 @@ import subprocess
 import sys
 from collections.abc import Collection, Sequence
 from contextlib import suppress
+from typing import IO
 
 import anyio
 
 from idleness_adapters.processes.table import ProcessTable
 from idleness_adapters.processes.tree import Tree
 
+_Pipe = IO[bytes] | int | None
 _WAIT = """\
 while read -r what pids; do
     if [ "$what" = frozen ]; then frozen=$pids; else seen=$pids; exec >/dev/null 2>&1; fi
@@ -29,13 +31,21 @@ The end of input is the proxy's death.
 
 
 class Guard:
-    def __init__(self, agent: subprocess.Popen[bytes], session: int, mark: str, *, whole: bool) -> None:
-        facts = agent.pid, session, mark, int(whole)
+    def __init__(
+        self,
+        agent: int,
+        session: int,
+        mark: str,
+        *,
+        whole: bool,
+        pipes: tuple[_Pipe, _Pipe] = (subprocess.DEVNULL, subprocess.DEVNULL),
+    ) -> None:
+        facts = agent, session, mark, int(whole)
         self.process = subprocess.Popen(
             ["/bin/sh", "-c", _WAIT, "idleness-guard", sys.executable, "-m", __name__, *map(str, facts)],
             stdin=subprocess.PIPE,
-            stdout=agent.stdin,
-            stderr=agent.stdout,
+            stdout=pipes[0],
+            stderr=pipes[1],
             bufsize=0,
             cwd="/",
             start_new_session=True,

@@ -11,9 +11,8 @@ from idleness import Busy, Cause, Evidence, Reason, classify_session_idleness
 from idleness.decisions.depth import to_keep
 from idleness.durations import SECOND, Instant, format_duration
 from idleness.losses import Loss
-from idleness.values import replace
 from idleness_adapters.acp.jsonrpc import Id, Json, id_of
-from idleness_adapters.acp.observer import AGENT, is_work
+from idleness_adapters.acp.observer import is_work
 from idleness_adapters.proxy.agent import Agent
 from idleness_adapters.proxy.dispatcher import Dispatcher
 from idleness_adapters.proxy.ended_work import state_of
@@ -22,7 +21,7 @@ from idleness_adapters.proxy.ports import Control, Decider
 from idleness_adapters.proxy.states import AgentState
 from idleness_adapters.proxy.status import AgentStatus
 from idleness_adapters.proxy.supervisor import SLEPT, ProxyContext, Supervisor, WakeRequest
-from idleness_adapters.proxy.thawing import ThawTriggers
+from idleness_adapters.proxy.thawing import LockPatience, ThawTriggers
 from idleness_adapters.proxy.watcher import AgentWatcher
 from idleness_adapters.racing import first_of
 from idleness_adapters.text import sentences
@@ -50,8 +49,7 @@ class Proxy(Control):
             context, self._supervisor, self._decider, lambda: self._dispatcher.inbox.empty
         )
         self._held_up_since: Instant | None = None
-        self._locked_since: tuple[int, Instant] | None = None
-        """When a file lock first called off a freeze, after that much work."""
+        self._lock_patience = LockPatience(self.monitor.policy)
         self._has_warned = self._has_told = self._has_taken_leave = False
         self._client.listen(self._dispatcher)
 
@@ -80,11 +78,8 @@ class Proxy(Control):
         return self._supervisor.state
 
     def status(self) -> AgentStatus:
-        monitor, watcher = self.monitor, self._watcher
-        sessions = monitor.in_brief
-        if (losses := self._losses()) and AGENT in sessions:
-            said_at = max(monitor.renewed_at, monitor.stirred_at)
-            sessions[AGENT] = replace(sessions[AGENT], losses=losses, losses_at=said_at)
+        monitor, watcher = self.monitor, self._watcher.work
+        sessions = monitor.in_brief_with(self._losses())
         name = self._conversation.setup.agent_name
         return AgentStatus(self.state, sessions, monitor.work, name, watcher.detached, watcher.suspended_for)
 
@@ -109,15 +104,11 @@ class Proxy(Control):
         if self._is_busy(work):
             raise Busy
         self._thaw_triggers.begin()
-        now, policy = self._clock.now(), self.monitor.policy
-        if not self._locked_since or self._locked_since[0] != work:
-            self._locked_since = work, now
-        # A lock that is held for so long is held for life, and a freeze makes it no worse.
-        for_life = now - self._locked_since[1] >= max(policy.ceiling, policy.recheck)
+        for_life = self._lock_patience.has_run_out(work, self._clock.now())
         if not await self._supervisor.freeze(despite_locks=for_life):
             self._dispatcher.send_held()
             raise Busy(cause=Cause.FILE_LOCKED)
-        self._locked_since = None
+        self._lock_patience.frozen()
         self._teller.frozen()
 
     def thawed(self) -> None:
@@ -163,11 +154,11 @@ class Proxy(Control):
 
     @property
     def _is_out_of_reach(self) -> bool:
-        return self._watcher.go_between is not None and self._decider.ends_only_the_agent
+        return self._watcher.work.go_between is not None and self._decider.ends_only_the_agent
 
     def _warn_of_go_between(self) -> None:
         """In the log at once, and in the first turn, since editors hide the log."""
-        sentence = sentences.out_of_reach(self._watcher.go_between or "")
+        sentence = sentences.out_of_reach(self._watcher.work.go_between or "")
         if not self._has_warned:
             log.warning("%s", sentence)
         self._has_warned = True

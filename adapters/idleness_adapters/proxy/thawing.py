@@ -5,12 +5,31 @@ from functools import partial
 
 import anyio
 
-from idleness.durations import MINUTE, SECOND, earliest
+from idleness import Clock, Policy
+from idleness.durations import MINUTE, SECOND, Instant, earliest
+from idleness_adapters.acp.monitor import Monitor
 from idleness_adapters.proxy.agent import Agent
 from idleness_adapters.proxy.ports import AgentFailure
 from idleness_adapters.proxy.states import AgentState
 from idleness_adapters.proxy.supervisor import ProxyContext, Supervisor, WakeRequest
 from idleness_adapters.racing import first_of
+
+
+class LockPatience:
+    """A file lock calls a freeze off. One that is held for long is held for life, and no longer does."""
+
+    def __init__(self, policy: Policy) -> None:
+        self._longest = max(policy.ceiling, policy.recheck)
+        self._since: tuple[int, Instant] | None = None
+        """When a freeze was first tried, after that much work."""
+
+    def has_run_out(self, work: int, now: Instant) -> bool:
+        if not self._since or self._since[0] != work:
+            self._since = work, now
+        return now - self._since[1] >= self._longest
+
+    def frozen(self) -> None:
+        self._since = None
 
 
 class ThawTriggers:
@@ -29,7 +48,8 @@ class ThawTriggers:
     async def keep(self, agent: Agent) -> None:
         """Until it is thawed."""
         await self._supervisor.settled()
-        while why := await first_of(self._thawed, self._at_work, self._timer_rings, partial(_wanted, agent)):
+        rings = partial(timer_rings, self._clock, self._monitor)
+        while why := await first_of(self._thawed, self._at_work, rings, partial(_wanted, agent)):
             with suppress(AgentFailure):
                 return await self._supervisor.wake(WakeRequest(why, strict=False))
             await self._clock.sleep(2 * SECOND)
@@ -44,16 +64,17 @@ class ThawTriggers:
         await self._worked.wait()
         return "it is at work"
 
-    async def _timer_rings(self) -> str:
-        """The decider's alarm comes first, unless its store has failed."""
-        now = self._clock.now()
-        leases = (lease for session in self._monitor.sessions.values() for lease in session.leases.values())
-        at = earliest(*(lease.rings_at for lease in leases if (lease.rings_at or 0) > now))
-        if at is None:
-            await anyio.sleep_forever()
-        while (left := (at or 0) - self._clock.now()) > 0:
-            await self._clock.sleep(min(left, MINUTE))  # A sleep does not count a suspend.
-        return "its timer is due"
+
+async def timer_rings(clock: Clock, monitor: Monitor) -> str:
+    """The decider's alarm comes first, unless its store has failed."""
+    now = clock.now()
+    leases = (lease for session in monitor.sessions.values() for lease in session.leases.values())
+    at = earliest(*(lease.rings_at for lease in leases if (lease.rings_at or 0) > now))
+    if at is None:
+        await anyio.sleep_forever()
+    while (left := (at or 0) - clock.now()) > 0:
+        await clock.sleep(min(left, MINUTE))  # A sleep does not count a suspend.
+    return "its timer is due"
 
 
 async def _wanted(agent: Agent) -> str:

@@ -80,6 +80,8 @@ _LOSSES: dict[str, str] = {
     Loss.PERMISSION: 'a permission that was answered "always"',
     Loss.QUESTION: "a question that waits for its answer",
     Loss.UNSEEN: "whatever lives where its command leads",
+    Loss.DRAFT: "what has been typed and not sent",
+    Loss.SETTING: "what was chosen in its menus",
     Loss.MCP_STATE: "the state of an MCP server",
     Loss.SHELL: "a shell's folder or variables",
     Loss.SERVER: "a server",

@@ -41,16 +41,20 @@ def read(track: Track, tool: str, call: ToolCall, update: Json, status: str | No
     facts = call.notes
     for given in part(update, "rawInput"), part(update, "_meta", "claudeCode", "toolResponse"):
         facts.update((name, given[name]) for name in (*INPUT, *RESPONSE) if name in given)
-    if status != "completed":
-        return
+    if status == "completed":
+        created = _CREATED.match(text(update, "rawOutput") or "")
+        called(track, tool, facts, created[1] if created else call.id)
+
+
+def called(track: Track, tool: str, facts: Json, name: str) -> None:
+    """A call has succeeded. `facts` are its input and its response, and `name` is for a cron with no id."""
     if tool == "CronDelete":
         track.timers.cancel(text(facts, "id"))
     elif tool == "CronCreate":
-        created, cron = _CREATED.match(text(update, "rawOutput") or ""), text(facts, "cron")
-        recurring = facts.get("recurring") is not False
+        cron, recurring = text(facts, "cron"), facts.get("recurring") is not False
         track.timers.set(
             _SCHEDULER,
-            text(facts, "id") or (created[1] if created else call.id),
+            text(facts, "id") or name,
             at=number(facts, "nextFireAt"),
             cron=cron,
             every=_INTERVALS.get(cron or "") if recurring else None,

@@ -72,7 +72,8 @@ class ChildLauncher(Launcher):
             )
             session = process.pid if self._remote else os.getsid(0)
             self._table.add(process.pid)
-            guard = Guard(process, session, self._table.mark, whole=self._whole)
+            pipes = process.stdin, process.stdout
+            guard = Guard(process.pid, session, self._table.mark, whole=self._whole, pipes=pipes)
         except OSError as error:
             if not self._folder.is_dir():
                 raise AgentFailure(f"its folder, {self._folder}, is gone: make it again") from error
