@@ -16,6 +16,7 @@ from idleness.policy import Overrides
 from idleness.records.queries import Lane, Query, R, Record, Tally
 from idleness.records.runtime_facts import Ability
 from idleness.records.tasks import Task
+from idleness.records.usage import UsageSum
 from idleness.records.waits import Wait
 from idleness.records.workspace import Workspace
 
@@ -76,6 +77,11 @@ class Store(Protocol):
         """
 
     async def tally(self) -> list[Tally]: ...
+
+    async def usage(
+        self, first: Instant, last: Instant, closed_before: Instant, by: str | None
+    ) -> list[UsageSum]:
+        """The `UsageDay`s of these days, with the value of the label `by`. Those alike may be added up."""
 
 
 @dataclass(frozen=True, slots=True)

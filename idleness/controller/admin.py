@@ -9,12 +9,15 @@ from idleness.controller.tasks import cancel_waits, unbind
 from idleness.decisions.losing import Lost
 from idleness.decisions.verdict import Verdict
 from idleness.errors import Refused
-from idleness.records.queries import Query, Snapshot
+from idleness.records.queries import Query, Snapshot, Total
 from idleness.records.retention import Retention
 from idleness.records.runs import Action, Category, Kind, Run, Trigger
 from idleness.records.states import DemandStep, State, Step
 from idleness.records.workspace import Workspace
 from idleness.values import replace
+
+SLEPT_BY_DELETED = "slept_by_deleted"
+"""The `Total` that keeps the fleet's time asleep from falling."""
 
 
 class Admin:
@@ -117,7 +120,8 @@ class Admin:
 
         This stops nothing. It is refused, with nothing changed, while a run is queued or live.
         """
-        return await self._repo.change(id, lambda tx: delete(tx, id, self.retention))
+        async with self._repo.turn(f"/{SLEPT_BY_DELETED}"):
+            return await self._repo.change(id, lambda tx: delete(tx, id, self.retention))
 
     async def pause(self, paused: bool = True) -> None:
         """Stop all scheduled sleeps, on every replica. Wakes and requested sleeps go on.
@@ -140,6 +144,9 @@ async def delete(tx: Transaction, id: str, retention: Retention) -> int:
 
     await cancel_waits(tx, workspace, list(workspace.sessions))
     tx.delete(workspace)
+    if slept := workspace.slept_by(tx.now) if workspace.ended_at is None else workspace.slept_for:
+        total = await tx.get_if_readable(Total, SLEPT_BY_DELETED) or Total(SLEPT_BY_DELETED)
+        tx.overwrite(total.plus(slept))
     for task_id in dict.fromkeys(filter(None, (session.task_id for session in workspace.sessions.values()))):
         await unbind(tx, task_id, id, cancel=True)
     if workspace.sleep.snapshot_id and (snapshot := await tx.get(Snapshot, workspace.sleep.snapshot_id)):

@@ -1,12 +1,15 @@
 """The one way in, for the library, the proxy and the service alike."""
 
 from collections.abc import AsyncIterator, Callable, Mapping
-from contextlib import asynccontextmanager
+from contextlib import asynccontextmanager, suppress
 from dataclasses import dataclass
+from datetime import date
 
-from idleness.controller.admin import Admin
+from idleness.controller.admin import SLEPT_BY_DELETED, Admin
 from idleness.controller.alarms import Alarms
 from idleness.controller.attachments import Attachments
+from idleness.controller.events import EventStream
+from idleness.controller.health import check_store
 from idleness.controller.limits import Limits
 from idleness.controller.pruning import Discard, Pruned, Pruner
 from idleness.controller.reader import Reader
@@ -16,13 +19,14 @@ from idleness.controller.sleep.gates import Gates, gated
 from idleness.controller.sleep.sleeping import admit_sleep, request_sleep
 from idleness.controller.sleep.waking import request_wake
 from idleness.controller.tasks import Tasks
+from idleness.controller.usage import Usage, read_usage
 from idleness.controller.workspaces import DEFAULT_RUNTIME, Workspaces
 from idleness.decisions.verdict import Reason, Verdict
 from idleness.durations import Duration
-from idleness.errors import Refused
+from idleness.errors import Refused, UnreadableRecord
 from idleness.policy import Policy
 from idleness.ports import AgentHost, Clock, Runtime, Store, SystemClock, TaskLookup
-from idleness.records.queries import Listing, Query
+from idleness.records.queries import Listing, Query, Tally, Total
 from idleness.records.retention import Retention
 from idleness.records.runs import Run, Trigger
 from idleness.records.states import State
@@ -30,6 +34,7 @@ from idleness.records.workspace import Workspace
 from idleness.values import Value
 
 _REASONS = frozenset(Reason)
+_LOOKS = 100
 
 
 @dataclass(frozen=True)
@@ -76,6 +81,7 @@ class SleepController:
         self.tasks = Tasks(self._repo, self._reader)
         self.attachments = Attachments(self._repo)
         self.alarms = Alarms(self._repo)
+        self.events = EventStream(self._repo)
         self.admin = Admin(self._repo, self.retention)
         self._scheduler = Scheduler(self._repo, self._reader, self.tasks, limits or Limits())
 
@@ -177,11 +183,12 @@ class SleepController:
         self._repo.agent_host = agent_host
 
     async def summary(self) -> Summary:
-        states, ended, slept_for = dict.fromkeys(map(str, State), 0), 0, 0
+        states, ended = dict.fromkeys(map(str, State), 0), 0
+        tallies, slept_for = await self._tallies()
         reasons: dict[str, int] = {}
         attention: dict[str, int] = {}
         awake = {True: 0, False: 0}
-        for row in await self._repo.store.tally():
+        for row in tallies:
             slept_for += row.slept_for
             if row.ended:
                 ended += row.count
@@ -197,6 +204,31 @@ class SleepController:
         return Summary(
             states, reasons, attention, ended, slept_for, paused, awake[True], awake[False], flagged
         )
+
+    async def _tallies(self) -> tuple[list[Tally], Duration]:
+        """With the time that deleted workspaces slept. One that goes between the reads must count once."""
+        gone = await self._slept_by_deleted()
+        for _ in range(_LOOKS):
+            tallies, before = await self._repo.store.tally(), gone
+            if (gone := await self._slept_by_deleted()) == before:
+                break
+        return tallies, gone
+
+    async def _slept_by_deleted(self) -> Duration:
+        with suppress(UnreadableRecord):
+            if total := await self._repo.store.get(Total, SLEPT_BY_DELETED):
+                return total.amount
+        return 0
+
+    async def usage(
+        self, first: date | None = None, last: date | None = None, by: str | None = None
+    ) -> Usage:
+        """Each day's time awake, frozen and stopped, by the label `by`. By default, the last 30 days."""
+        return await read_usage(self._repo, first, last, by, self.retention.usage_age)
+
+    async def check_store(self) -> None:
+        """Raise `StoreError` unless the store can be both read and written."""
+        await check_store(self._repo)
 
     async def gc(
         self, retention: Retention | None = None, *, dry_run: bool = False, discard: Discard | None = None

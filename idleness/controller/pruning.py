@@ -7,6 +7,7 @@ from functools import partial
 from typing import Any, TypeAlias
 
 from idleness.controller.admin import delete
+from idleness.controller.events import EventStream
 from idleness.controller.reader import open_waits
 from idleness.controller.repository import Repository, Transaction, log
 from idleness.errors import Conflict, Refused, UnreadableRecord
@@ -51,6 +52,8 @@ class Pruner:
         self._runtimes, self._other_discard = runtimes, discard
 
     async def prune(self, *, dry_run: bool) -> dict[str, Pruned]:
+        if not dry_run:  # An event that went without a number would leave no gap for a reader to see.
+            await EventStream(self._repo).latest()
         now = self._repo.clock.now()
         pruned = {
             name: await self._prune(query, dry_run) for name, query in self._retention.expired(now).items()

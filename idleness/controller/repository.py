@@ -19,10 +19,12 @@ from idleness.ports import Abilities, AgentHost, Clock, Runtime, Store
 from idleness.records.chores import Chore, due_chores
 from idleness.records.clock_correction import in_the_present
 from idleness.records.due import scheduled
+from idleness.records.events import events_of
 from idleness.records.queries import Listing, Query, R, Record
 from idleness.records.runs import Kind, Run, Trigger
 from idleness.records.states import Step
 from idleness.records.steps import stepped
+from idleness.records.usage import accounted, closed_days
 from idleness.records.workspace import Workspace
 from idleness.values import replace
 
@@ -45,6 +47,8 @@ class Repository:
         self.store, self.clock, self.policy, self.owner = store, clock, policy, owner
         self.runtimes = runtimes
         self.outages = Outages(clock)
+        self.wrote_at: Instant | None = None
+        """When the latest write was made, unless one has failed since."""
         self.agent_host: AgentHost | None = None
         self.on_run: list[Callable[[Run], None]] = []
         self.on_workspace: list[Callable[[Workspace], None]] = []
@@ -176,6 +180,7 @@ class Repository:
         """While the store is down reports are lost, so silence from then proves nothing."""
         if not isinstance(error, UnreadableRecord):
             self.outages.resumed()
+            self.wrote_at = None
 
     def _announce(self, written: list[Record]) -> None:
         for record in written:
@@ -200,6 +205,7 @@ class Transaction:
         self.repo, self._known = repo, known
         self.assumed: list[tuple[type, str]] = []
         self._versions: dict[tuple[type, str], int] = {}
+        self._read: dict[str, Workspace] = {}
         self._put: dict[tuple[type, str], Record] = {}
         self._deleted: dict[tuple[type, str], Record] = {}
 
@@ -216,7 +222,10 @@ class Transaction:
         else:
             record = await self.repo.store.get(kind, id)
         self._versions[kind, id] = record.version if record else 0
-        return record and self.repo.present(record)
+        record = record and self.repo.present(record)
+        if isinstance(record, Workspace):
+            self._read[id] = record
+        return record
 
     async def get_if_readable(self, kind: type[R], id: str) -> R | None:
         """For a record that only keeps history, and so must not stand in the way of a sleep or a wake."""
@@ -261,10 +270,31 @@ class Transaction:
     async def commit(self) -> list[Record]:
         if self.assumed and not all(key in self._put for key in self.assumed):
             raise Conflict("it rests on a record that was neither read nor written")
+        if not (self._put or self._deleted):
+            return []
+        now = self.now
+        history = self._history(now)
         put = list(self._put.values())
-        if put or self._deleted:
-            await self.repo.store.commit(put, list(self._deleted.values()))
+        await self.repo.store.commit(put + history, list(self._deleted.values()))
+        self.repo.wrote_at = now
         return put
+
+    def _history(self, now: Instant) -> list[Record]:
+        """The events and the usage that follow from what is staged, whoever staged it."""
+        found: list[Record] = []
+        for key, after in self._put.items():
+            if isinstance(after, Workspace):
+                before = self._read.get(after.id)
+                usage, days = accounted(before, after, now, self.repo.policy_of)
+                if usage is not after.usage:
+                    self._put[key] = replace(after, usage=usage)
+                if before:
+                    runs = (each for each in self._put.values() if isinstance(each, Run))
+                    found += *days, *events_of(before, after, runs, now)
+        for gone in self._deleted.values():
+            if isinstance(gone, Workspace):
+                found += closed_days(gone, now)
+        return found
 
 
 def trace_of(error: Exception) -> Exception | None:

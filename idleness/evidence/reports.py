@@ -12,8 +12,8 @@ from pydantic import BaseModel, ConfigDict, Field, model_validator
 
 from idleness.durations import MINUTE, Instant, latest
 from idleness.evidence.leases import Bound, Lease
-from idleness.evidence.ledger import MAX_LEASES, OVERFLOW, SKEW, enter, fold, with_leases, worked
-from idleness.evidence.session import Activity, Heard, Session
+from idleness.evidence.ledger import MAX_LEASES, OVERFLOW, SKEW, TURN, enter, fold, with_leases, worked
+from idleness.evidence.session import Activity, Heard, Past, Session
 from idleness.losses import Loss
 from idleness.policy import Policy
 from idleness.signals import AgentEnded, Opened, Progressed, Released, Renewed, WorkKind
@@ -95,7 +95,7 @@ class Report(BaseModel):
         ]
         return cls(
             activity=session.activity or Activity.IDLE,
-            prompt_started_at=session.turn_started_at,
+            prompt_started_at=session.turn_started_at or latest(*(each.since for each in _turns(session))),
             epoch=epoch,
             sequence=sequence,
             work_clock=session.version,
@@ -103,6 +103,11 @@ class Report(BaseModel):
             leases=leases,
             losses=[*session.losses] or None,
         )
+
+
+def _turns(session: Session) -> list[Past]:
+    """Those that have ended. One that fell between two reports is still news."""
+    return [each for each in session.past if each.source == TURN]
 
 
 def as_one(sessions: Mapping[str, Session], work: int, policy: Policy) -> Session:
@@ -118,6 +123,7 @@ def as_one(sessions: Mapping[str, Session], work: int, policy: Policy) -> Sessio
         version=work,
         turn_started_at=latest(*(each.turn_started_at for each in turns)),
         leases=dict(leases[:MAX_LEASES]),
+        past=tuple(turn for each in sessions.values() for turn in _turns(each)[-1:]),
         losses=tuple(dict.fromkeys(loss for each in sessions.values() for loss in each.losses)),
     )
 

@@ -5,8 +5,10 @@ from dataclasses import dataclass, field
 from typing import Generic, Literal, TypeAlias, TypeVar
 
 from idleness.durations import Instant
+from idleness.records.events import WorkspaceEvent
 from idleness.records.runs import Run
 from idleness.records.tasks import Task
+from idleness.records.usage import UsageDay
 from idleness.records.waits import Wait
 from idleness.records.workspace import Workspace
 from idleness.values import Value
@@ -40,7 +42,19 @@ class Switch(Value):
     version: int = 0
 
 
-Record: TypeAlias = Workspace | Run | Task | Wait | Snapshot | Switch
+@dataclass(frozen=True)
+class Total(Value):
+    """A number that belongs to no workspace."""
+
+    id: str
+    amount: int = 0
+    version: int = 0
+
+    def plus(self, more: int) -> "Total":
+        return Total(self.id, self.amount + more, self.version)
+
+
+Record: TypeAlias = Workspace | Run | Task | Wait | Snapshot | Switch | Total | WorkspaceEvent | UsageDay
 R = TypeVar("R", bound=Record)
 T = TypeVar("T")
 Due: TypeAlias = Literal["sleep_at", "tend_at"]
@@ -55,6 +69,9 @@ INDEXED: Mapping[type, tuple[str, ...]] = {
     Wait: ("open_in", "released_at"),
     Snapshot: ("released_at", "archived_at"),
     Switch: (),
+    Total: (),
+    WorkspaceEvent: ("number", "at"),
+    UsageDay: ("day", "closed_at"),
 }
 
 

@@ -11,9 +11,11 @@ from pydantic import BaseModel, BeforeValidator, ConfigDict, Field
 
 from idleness.durations import DAY, HOUR, Instant
 from idleness.policy import PositiveSpan, Span
+from idleness.records.events import WorkspaceEvent
 from idleness.records.queries import Query, Snapshot
 from idleness.records.runs import Run
 from idleness.records.tasks import Task
+from idleness.records.usage import UsageDay
 from idleness.records.waits import Wait
 from idleness.records.workspace import Workspace
 from idleness.values import CAMEL_CASE
@@ -37,6 +39,8 @@ class Retention(BaseModel):
     archive_runs: Annotated[Annotated[int, Field(ge=0)] | None, BeforeValidator(_unlimited)] = Field(
         default=50, description="How many runs a deletion archives, or 'unlimited'."
     )
+    event_age: Span = Field(default=DAY, description="Prune the stream's events after this long.")
+    usage_age: Span = Field(default=400 * DAY, description="Prune a day's usage this long after it ended.")
     gc_every: PositiveSpan = Field(default=HOUR, description="How often the service and proxies prune.")
 
     def __init__(self, /, **settings: Any) -> None:
@@ -60,6 +64,8 @@ class Retention(BaseModel):
             "tasks": Query(Task, order="released_at", up_to=old),
             "waits": Query(Wait, order="released_at", up_to=old),
             "workspaces": Query(Workspace, order="ended_at", up_to=old),
+            "events": Query(WorkspaceEvent, order="at", up_to=now - self.event_age),
+            "usageDays": Query(UsageDay, order="day", up_to=now - self.usage_age - DAY),
         }
 
     def forgets(self, missing: Workspace, now: Instant) -> bool:

@@ -20,6 +20,7 @@ from idleness.records.custody import Custody
 from idleness.records.latest_sleep import LatestSleep
 from idleness.records.life import Life
 from idleness.records.local_proxy import LocalProxy
+from idleness.records.open_usage import OpenUsage
 from idleness.records.registration import WorkspaceRegistration
 from idleness.records.reminders import Deferral, Reminders
 from idleness.records.runs import Trigger
@@ -82,6 +83,7 @@ class Workspace(Value):
     ended_at: Instant | None = None
     """When its owner went away for good, as a proxy does."""
     version: int = 0
+    usage: OpenUsage = field(default_factory=OpenUsage)
 
     # A store finds and counts workspaces by these six: see `idleness.records.queries.INDEXED`.
 

@@ -10,6 +10,7 @@ from idleness.durations import Instant
 from idleness.errors import Conflict
 from idleness.ports import Store
 from idleness.records.queries import Lane, Query, R, Record, Tally
+from idleness.records.usage import UsageDay, UsageSum
 from idleness.records.workspace import Workspace
 from idleness.values import replace
 
@@ -75,6 +76,16 @@ class MemoryStore(Store):
         return [
             Tally(*key, len(group), sum(w.slept_for for w in group), sum(w.state_since for w in group))
             for key, group in groups.items()
+        ]
+
+    async def usage(
+        self, first: Instant, last: Instant, closed_before: Instant, by: str | None
+    ) -> list[UsageSum]:
+        await checkpoint()
+        return [
+            (each.day, each.labels.get(by), each.amounts)
+            for each in self._records[UsageDay].values()
+            if first <= each.day <= last and each.closed_at < closed_before
         ]
 
     def _lane(self, lane: Lane) -> list[tuple[Instant, str]]:

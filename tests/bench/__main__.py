@@ -1,5 +1,6 @@
 """Runs the benchmarks, and prints the rows of docs/performance.md."""
 
+from tests.bench import platform
 import os
 import tempfile
 from pathlib import Path
@@ -10,7 +11,7 @@ import click
 from tests.bench import agents, engines, fleets, gateway, proxy, regressions, scale, stress
 from tests.stores.postgres import MISSING, PostgresServer, programs
 
-PARTS = ("release", "proxy", "gateway", "agents", "sqlite", "postgres", "stress", "engines")
+PARTS = ("release", "proxy", "gateway", "agents", "sqlite", "postgres", "platform", "stress", "engines")
 
 
 @click.command()
@@ -43,6 +44,13 @@ def main(parts):
             with PostgresServer() as server:
                 regressions.of_the_service("PostgreSQL", server.new_database(), server.new_database())
                 service("PostgreSQL", server.new_database(), server.new_database())
+        if "platform" in parts:
+            platform.measure("SQLite", *(str(folder / f"used-{each}.db") for each in ("large", "small")))
+            if not programs():
+                raise click.ClickException(MISSING)
+            with PostgresServer() as server:
+                platform.measure("PostgreSQL", large := server.new_database(), server.new_database())
+                platform.replicas(large)
         if "stress" in parts:
             stress.measure(folder)
         if "engines" in parts:

@@ -33,13 +33,15 @@ def serving(program, db):
             process.terminate()
 
 
-async def load(port, size):
+async def load(port, size, turns=0):
+    """That share of the reports, `turns`, say that a turn is open. The next one ends it."""
+
     async def connection():
         reader, writer = await asyncio.open_connection("127.0.0.1", port)
         answered = 0
         while time.perf_counter() - began < SECONDS:
             body, path = (
-                json.dumps(report()),
+                json.dumps(report() | ({"activity": "prompting"} if turns and chance.random() < turns else {})),
                 f"/v1/workspaces/{name(chance.randrange(size))}/sessions/s/activity",
             )
             headers = f"Host: bench\r\nAuthorization: Bearer {TOKEN}\r\nContent-Length: {len(body)}"

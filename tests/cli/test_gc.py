@@ -19,9 +19,9 @@ async def slept_twice(world):
 
 
 def counts(result):
-    return {
-        name: each["count"] for name, each in json.loads(result.stdout)["pruned"].items() if each["count"]
-    }
+    """But for events, which go after a day whatever `--max-age` is."""
+    pruned = json.loads(result.stdout)["pruned"]
+    return {name: each["count"] for name, each in pruned.items() if each["count"] and name != "events"}
 
 
 def test_a_dry_run_prints_the_counts_and_bytes_that_the_real_one_then_does(idleness, earlier):

@@ -1,5 +1,6 @@
 """What `gc` prunes, and what it must not."""
 
+from idleness.durations import DAY
 import asyncio
 
 import pytest
@@ -44,23 +45,28 @@ async def one_of_each(world):
 
 async def test_each_kind_is_pruned_at_its_age_and_not_before(world):
     await one_of_each(world)
-    assert await gc_after(world, WEEK - 1) == {}
+    assert await gc_after(world, DAY - 1) == {}
+    assert await gc_after(world, 1) == {"events": 5}
+    assert await gc_after(world, WEEK - DAY - 1) == {}
     assert await gc_after(world, 1) == {"runs": 6, "snapshots": 2, "tasks": 1, "waits": 1, "workspaces": 1}
     assert await gc_after(world, MONTH - WEEK - 1) == {}
     assert await gc_after(world, 1) == {"archivedRuns": 1, "archivedSnapshots": 1}
     assert await gc_after(world, WEEK) == {"archivedSnapshots": 1}, "the proxy's last"
     assert world.runtime.snapshots == {(await world.get()).sleep.snapshot}
-    assert sum(map(len, await everything(world))) == 2
+    assert [len(each) for each in await everything(world) if each] == [1, 1, 1], "w, its snapshot, and a total"
 
 
 async def test_an_archive_is_never_pruned_sooner_than_the_rest(world):
     await one_of_each(world)
-    assert await gc_after(world, MONTH, retention=Retention(max_age="60d")) == {}
+    assert await gc_after(world, MONTH, retention=Retention(max_age="60d", event_age="60d")) == {}
 
 
 async def test_a_dry_run_reports_the_same_and_changes_nothing(world):
     await one_of_each(world)
-    world.clock.jump(YEAR)
+    await world.add("brief")
+    world.clock.jump(1)
+    await world.controller.admin.delete("brief")
+    world.clock.jump(2 * YEAR)
     before = await everything(world)
     foretold = await world.controller.gc(dry_run=True)
     assert (await everything(world), "discard" in world.runtime.steps) == (before, False)

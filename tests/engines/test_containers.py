@@ -159,3 +159,16 @@ def test_a_late_report_of_a_turns_end_does_not_undo_a_pause(fleet, engine, name)
     fleet.report(name)
     assert (fleet.view(name)["wakeOwed"], engine.read(name)["State"]["Status"]) == (False, "paused")
     assert "wake completed" not in fleet.runs(name)
+
+
+def test_a_backend_hears_of_a_turn_a_sleep_and_a_wake_and_finance_sees_the_time(fleet, engine, name):
+    fleet.add(name, f"--label=team={name}")
+    with fleet.client.stream("GET", "/v1/events", params={"label": f"team={name}"}) as response:
+        fleet.report(name, "prompting")
+        fleet.report(name)
+        fleet.sleep(name)
+        fleet.wake(name)
+        kinds = (line.removeprefix("event: ") for line in response.iter_lines() if line.startswith("event: "))
+        assert [next(kinds) for _ in range(3)] == ["turn_ended", "slept", "woke"]
+    rows = [row for row in fleet.ok("GET", "usage?by=team")["rows"] if row["label"] == name]
+    assert all(sum(row[use] for row in rows) for use in ("work", "idle", "stopped"))

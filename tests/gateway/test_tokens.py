@@ -25,7 +25,7 @@ WHO_MAY = {
             "GET /v1/runs",
         ),
         *("GET /v1/runs/{id}", "GET /v1/tasks/{id}", "GET /v1/page/fleet", "GET /v1/page/workspace"),
-        "GET /a/route/of/tomorrow",
+        *("GET /v1/usage", "GET /v1/events", "GET /a/route/of/tomorrow"),
     ],
     "admin reader own": [f"GET {W}/waits", f"GET {W}/holds"],
     "admin own": [
@@ -61,6 +61,8 @@ async def ticket(fleet, id="w", **body):
 
 async def status(fleet, route, token):
     method, path = re.sub(r"\{\w+\}", "s", route.replace("{id}", "w")).split()
+    if path == "/v1/events":
+        path += "?label=malformed"  # Or the answer would never end.
     if method != "SOCKET":
         return (
             await fleet.call(method, path, {"activity": "idle"} if "activity" in path else None, token)

@@ -53,8 +53,8 @@ async def daily_sizes(path, days, retention):
 
 
 async def test_the_store_and_the_snapshots_level_off(tmp_path):
-    # Archives last 10 days here, so that the month holds two weeks in which every kind is being pruned.
-    sizes = await daily_sizes(tmp_path / "db", 31, Retention(archive_age="10d"))
+    # Archives and usage last 10 days here, so that the month holds two weeks in which every kind is pruned.
+    sizes = await daily_sizes(tmp_path / "db", 31, Retention(archive_age="10d", usage_age="10d"))
     print({day: f"{sizes[day - 1][0]} KiB, {sizes[day - 1][1]} snapshots" for day in (1, 7, 14, 21, 31)})
     kib, snapshots = zip(*sizes, strict=True)
     unpruned_day = (kib[5] - kib[0]) / 5

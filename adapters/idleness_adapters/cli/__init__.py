@@ -19,6 +19,7 @@ _COMMANDS = {
     "wake": "wake",
     "hold": "hold",
     "runs": "runs",
+    "usage": "usage",
     "retry": "admin",
     "pause": "admin",
     "resume": "admin",

@@ -4,6 +4,7 @@ import dataclasses
 import itertools
 from collections.abc import Sequence
 from contextlib import suppress
+from datetime import date
 from typing import Protocol
 
 import anyio.to_thread
@@ -21,6 +22,7 @@ from idleness import (
 )
 from idleness.controller.controller import Summary
 from idleness.controller.pruning import Pruned
+from idleness.controller.usage import Usage
 from idleness.durations import LONGEST, SECOND, Duration, Instant, format_duration
 from idleness.errors import UnreadableRecord
 from idleness.records.backoff import backoff
@@ -50,6 +52,8 @@ class Fleet(Protocol):
     """A store on this machine, or a service. Errors are `IdlenessError`s."""
 
     async def summary(self) -> Summary: ...
+
+    async def usage(self, first: date | None, last: date | None, by: str | None) -> Usage: ...
 
     async def workspaces(
         self, selection: Selection | None = None, *, after: str | None = None, limit: int = 100
@@ -123,6 +127,10 @@ class LocalFleet(Fleet):
         await self.retire_dead_proxies()
         page = await self._page(selection or Selection(), after, limit)
         return Listing(await self._views(page), page.unreadable, page.next)
+
+    async def usage(self, first: date | None, last: date | None, by: str | None) -> Usage:
+        await self.retire_dead_proxies()
+        return await self.controller.usage(first, last, by)
 
     async def _page(self, selection: Selection, after: str | None, limit: int) -> Listing[Workspace]:
         controller = self.controller

@@ -1,6 +1,7 @@
 """A fleet behind a service, for the commands' `--server`."""
 
 import json
+from datetime import date
 from typing import Any, Self, TypeVar
 
 import httpx
@@ -9,6 +10,7 @@ from pydantic import ValidationError
 from idleness import Retention, Run, Selection, SleepRefused
 from idleness.controller.controller import Summary
 from idleness.controller.pruning import Pruned
+from idleness.controller.usage import Usage
 from idleness.durations import Duration, Instant
 from idleness.records.queries import Listing
 from idleness.records.runs import Kind
@@ -38,6 +40,10 @@ class RemoteFleet(Fleet):
 
     async def summary(self) -> Summary:
         return _read(Summary, await self._ask("GET", "/v1/summary"))
+
+    async def usage(self, first: date | None, last: date | None, by: str | None) -> Usage:
+        query = {name: str(value) for name, value in {"from": first, "to": last, "by": by}.items() if value}
+        return _read(Usage, await self._ask("GET", "/v1/usage", params=query, timeout=_SLOW))
 
     async def workspaces(
         self, selection: Selection | None = None, *, after: str | None = None, limit: int = 100

@@ -206,6 +206,24 @@ _NEW_NAMES = """
     DROP INDEX workspaces_flagged
 """
 
+_EVENTS_AND_USAGE = """
+    CREATE TABLE total_records (id {text} PRIMARY KEY, version BIGINT NOT NULL, body TEXT NOT NULL);
+
+    CREATE TABLE event_records (
+        id {text} PRIMARY KEY, version BIGINT NOT NULL,
+        number BIGINT NOT NULL, at BIGINT NOT NULL, body TEXT NOT NULL);
+    CREATE INDEX events_in_order ON event_records (number, id);
+    CREATE INDEX events_by_age ON event_records (at, id);
+
+    CREATE TABLE usage_records (
+        id {text} PRIMARY KEY, version BIGINT NOT NULL, day BIGINT NOT NULL, closed_at BIGINT NOT NULL,
+        work BIGINT NOT NULL, idle BIGINT NOT NULL, kept BIGINT NOT NULL, unknown BIGINT NOT NULL,
+        frozen BIGINT NOT NULL, stopped BIGINT NOT NULL, freed BIGINT NOT NULL,
+        labels {text} NOT NULL, body TEXT NOT NULL);
+    CREATE INDEX usage_by_day ON usage_records (day, id);
+    CREATE INDEX usage_closed ON usage_records (closed_at, id)
+"""
+
 
 _NESTED_BY_SCHEMA_3 = {
     "registration": ("name", "labels", "policy", "tokenHash"),
@@ -277,10 +295,10 @@ def _last_moment(workspace: Body) -> int:
 MIGRATIONS = {
     1: Migration(_RECORDS),
     2: Migration(_COUNTS_AND_SEARCH, {"sqlite": _SQLITE_TRIGGERS, "postgres": _POSTGRES_TRIGGERS}),
-    3: Migration(_NEW_NAMES, workspace=_workspace_of_schema_3),
+    3: Migration(f"{_NEW_NAMES};\n{_EVENTS_AND_USAGE}", workspace=_workspace_of_schema_3),
 }
 
 TEXT_COLUMNS = frozenset(
-    "id body terms owner runtime state reason attention workspace_id active_under open_in".split()  # noqa: SIM905
+    "id body terms labels owner runtime state reason attention workspace_id active_under open_in".split()  # noqa: SIM905
 )
 """Every other column that a record is written to holds a number."""

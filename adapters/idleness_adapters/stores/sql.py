@@ -1,5 +1,6 @@
 """The `Store` port on any SQL database."""
 
+import json
 import re
 from collections.abc import Iterable, Sequence
 from operator import attrgetter
@@ -11,10 +12,12 @@ from pydantic import ValidationError
 from idleness.durations import Instant
 from idleness.errors import Conflict, Invalid, StoreError, UnreadableRecord
 from idleness.ports import Store
-from idleness.records.queries import INDEXED, Hints, Lane, Query, R, Record, Snapshot, Switch, Tally
+from idleness.records.events import WorkspaceEvent
+from idleness.records.queries import INDEXED, Hints, Lane, Query, R, Record, Snapshot, Switch, Tally, Total
 from idleness.records.runs import Run
 from idleness.records.selection import search_terms
 from idleness.records.tasks import Task
+from idleness.records.usage import AMOUNTS, UsageDay, UsageSum
 from idleness.records.waits import Wait
 from idleness.records.workspace import Workspace
 from idleness.values import replace
@@ -29,6 +32,9 @@ TABLES: dict[type, str] = {
     Wait: "wait_records",
     Snapshot: "snapshot_records",
     Switch: "switch_records",
+    Total: "total_records",
+    WorkspaceEvent: "event_records",
+    UsageDay: "usage_records",
 }
 """Rows are locked in this order and then by id, so that no two commits can deadlock."""
 
@@ -42,7 +48,19 @@ _LATEST = 2**63 - 1
 _KINDS = {table: kind for kind, table in TABLES.items()}
 _COLUMNS = {kind: ("id", "version", "body", *INDEXED[kind]) for kind in TABLES}
 _COLUMNS[Workspace] += ("terms",)
+_COLUMNS[UsageDay] += (*AMOUNTS, "labels")
 _INDEXED = {kind: attrgetter("id", "version", *INDEXED[kind]) for kind in TABLES}
+
+_USAGE = f"""
+    SELECT day, substr(rest, 1, {{position}}(rest, ?) - 1), {", ".join(f"SUM({each})" for each in AMOUNTS)}
+    FROM (
+        SELECT *, substr(lines, {{position}}(lines, ?) + {{skipped}}) AS rest
+        FROM (
+            SELECT *, labels || ? AS lines FROM usage_records WHERE day BETWEEN ? AND ? AND closed_at < ?
+        ) AS chosen
+    ) AS cut GROUP BY 1, 2
+"""
+"""`labels` has a line of `KEY=VALUE` for each, in JSON. One more gives null to those that lack the key."""
 
 
 class _Write(NamedTuple):
@@ -148,6 +166,14 @@ class SqlStore(Store):
             Tally(state, reason or None, attention or None, bool(ended), *map(int, sums))
             for state, reason, attention, ended, *sums in rows
         ]
+
+    async def usage(
+        self, first: Instant, last: Instant, closed_before: Instant, by: str | None
+    ) -> list[UsageSum]:
+        database, key = await self._open(), f"\n{json.dumps(by)}="
+        sql = _USAGE.format(position=database.position, skipped=len(key))
+        rows = await database.scan(sql, ["\n", key, f"{key}null\n", first, last, closed_before])
+        return [(day, json.loads(label), [*map(int, sums)]) for day, label, *sums in rows]
 
     def _remember(self, record: Record, write: _Write) -> None:
         """A run's gates read what it has just written. If the text is still the same, so is its meaning."""
@@ -262,6 +288,9 @@ def _row(record: Record) -> list[str | int | None]:
         raise Invalid(kind.__name__.lower(), "it holds text that is not Unicode") from None
     if isinstance(record, Workspace):
         row.append(search_terms(record))
+    elif isinstance(record, UsageDay):
+        lines = [f"\n{json.dumps(key)}={json.dumps(value)}" for key, value in record.labels.items()]
+        row += *record.amounts, "".join(lines)
     return row
 
 

@@ -9,6 +9,7 @@ from idleness_adapters.service.gateway.gateway import Gateway
 from idleness_adapters.service.http.auth import AuthMiddleware
 from idleness_adapters.service.http.callbacks import callback_routes
 from idleness_adapters.service.http.errors import DOCUMENTED, answer_errors
+from idleness_adapters.service.http.events import event_routes
 from idleness_adapters.service.http.gateway import gateway_routes, visit_routes
 from idleness_adapters.service.http.monitoring import monitoring_routes
 from idleness_adapters.service.http.page import page_routes
@@ -53,6 +54,7 @@ def create_app(
     if gateway:
         app.include_router(gateway_routes(fleet, gateway, tokens))
     app.include_router(workspace_routes(fleet))
+    app.include_router(event_routes(fleet.controller))
     app.include_router(monitoring_routes(fleet))
     app.include_router(page_routes(fleet))
     return app

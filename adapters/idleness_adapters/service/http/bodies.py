@@ -6,7 +6,7 @@ from urllib.parse import unquote
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, StringConstraints, field_validator
 
-from idleness import Policy, Question, Report, Retention, Run, TaskStatus
+from idleness import Invalid, Policy, Question, Report, Retention, Run, TaskStatus
 from idleness.controller.pruning import Pruned
 from idleness.controller.sleep.sleeping import MAX_REFERENCE
 from idleness.controller.workspaces import MAX_SESSIONS
@@ -169,3 +169,10 @@ class Collected(Value):
 def fields_of(view: WorkspaceView) -> dict[str, Any]:
     """For the answers that add to a view."""
     return {field.name: getattr(view, field.name) for field in fields(view)}
+
+
+def key_and_value(label: str) -> tuple[str, str]:
+    key, equals, value = label.partition("=")
+    if not (key and equals):
+        raise Invalid("label", "write it as KEY=VALUE")
+    return key, value

@@ -44,7 +44,7 @@ class Metrics:
         self._states = gauge("workspaces", "Workspaces, by state.", "state")
         self._blocked = gauge("blocked_workspaces", "Awake workspaces, by what holds them.", "reason")
         self._flagged = gauge("flagged_workspaces", "Workspaces that need attention.", "attention")
-        self._slept = gauge("slept_seconds", "Time asleep, summed over the workspaces that exist.")
+        self._slept = gauge("slept_seconds", "Time asleep, summed over all workspaces, deleted ones too.")
         self._paused = gauge("paused", "1 while scheduled sleeps are paused.")
         self._runs = counter("runs", "Runs that have ended.", "kind", "phase")
         self._aborts = counter("sleep_aborts", "Aborted sleeps, by where and why.", "gate", "reason")
@@ -99,8 +99,8 @@ def monitoring_routes(fleet: LocalFleet) -> APIRouter:
     @router.head("/healthz", include_in_schema=False)
     @router.get("/healthz")
     async def get_health() -> dict[str, str]:
-        """200 if the store answers. It needs no token."""
-        await fleet.controller.admin.paused()
+        """200 if the store can be read and written. It needs no token."""
+        await fleet.controller.check_store()
         return {"status": "ok"}
 
     @router.get("/metrics", dependencies=[Depends(bearer)], response_class=PlainTextResponse)

@@ -10,7 +10,7 @@ from idleness_adapters.fleet.names import MAX_ID, Id
 from idleness_adapters.service.page import asset
 from idleness_adapters.service.page.screens import Show, fleet_screen, workspace_screen
 
-_SCRIPTS = "dom", "timeline", "fleet", "workspace", "asking", "page"
+_SCRIPTS = "dom", "timeline", "fleet", "workspace", "asking", "usage", "page"
 _FILES = {"page.css": "text/css", **{f"{name}.js": "text/javascript" for name in _SCRIPTS}}
 _HEADERS = {
     "Content-Security-Policy": "default-src 'self';img-src data:;form-action 'none';frame-ancestors 'none'",

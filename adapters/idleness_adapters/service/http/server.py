@@ -8,6 +8,7 @@ import signal
 import socket
 from collections.abc import Awaitable, Callable, Coroutine, Iterator
 from contextlib import contextmanager, suppress
+from typing import Any
 
 import anyio
 import uvicorn
@@ -17,6 +18,7 @@ from idleness import Invalid, Refused
 from idleness_adapters.proxy.links.channel import LARGEST_MESSAGE
 from idleness_adapters.service.http.connections import MAX_CONNECTIONS, SECONDS, Acceptor, Awaited, Connection
 from idleness_adapters.service.http.open_files import raise_limit
+from idleness_adapters.service.http.waiting import STOPPING
 
 GRACE_SECONDS = 10
 """How long requests in flight get to finish after a signal."""
@@ -65,7 +67,7 @@ class Server(uvicorn.Server):
         self.acceptor = Acceptor(
             app,
             min(raise_limit() // 2, MAX_CONNECTIONS),
-            lambda state: Connection(self.config, self.server_state, state),
+            self._connection,
         )
         super().__init__(
             uvicorn.Config(
@@ -84,6 +86,10 @@ class Server(uvicorn.Server):
                 timeout_graceful_shutdown=GRACE_SECONDS,
             )
         )
+
+    def _connection(self, state: dict[str, Any]) -> Connection:
+        state[STOPPING] = lambda: self.should_exit
+        return Connection(self.config, self.server_state, state)
 
     @contextmanager
     def capture_signals(self) -> Iterator[None]:

@@ -10,12 +10,18 @@ from idleness_adapters.service.http.errors import answer
 
 CROWDED = "crowded"
 """Under this key of a request's `state`, the server has a function that says whether it is."""
+STOPPING = "stopping"
+"""The same, for a request that would never end by itself."""
 
-_LONG = re.compile(r".*/v1/(gc|workspaces/[^/]+/(sleep|visit|acp))")
+_LONG = re.compile(r".*/v1/(gc|events|usage|workspaces/[^/]+/(sleep|visit|acp))")
 
 
 def is_crowded(scope: Scope) -> bool:
     return bool(scope.get("state", {}).get(CROWDED, bool)())
+
+
+def is_stopping(scope: Scope) -> bool:
+    return bool(scope.get("state", {}).get(STOPPING, bool)())
 
 
 class WaitingMiddleware:

@@ -1,14 +1,16 @@
 """The routes that read a fleet and steer its workspaces, whoever owns them."""
 
-from typing import Annotated
+from datetime import date
+from typing import Annotated, Literal
 
 from fastapi import APIRouter, Body, Depends, Query, Request, Response
 
-from idleness import Invalid, Phase, Run, Selection, SleepRefused, State
+from idleness import Phase, Run, Selection, SleepRefused, State
 from idleness.controller.controller import Summary
+from idleness.controller.usage import Usage
 from idleness.durations import SECOND
 from idleness_adapters.fleet.local import LocalFleet
-from idleness_adapters.fleet.names import MAX_ID, MAX_LABELS, Id
+from idleness_adapters.fleet.names import MAX_ID, MAX_LABELS, Id, LabelKey
 from idleness_adapters.service.http.auth import bearer
 from idleness_adapters.service.http.bodies import (
     MAX_PAGE,
@@ -20,10 +22,12 @@ from idleness_adapters.service.http.bodies import (
     SleepRequest,
     StillWaking,
     fields_of,
+    key_and_value,
 )
 from idleness_adapters.service.http.errors import Problem
 from idleness_adapters.service.http.waiting import is_crowded
 from idleness_adapters.text import sentences
+from idleness_adapters.text.usage import as_csv
 from idleness_adapters.text.views import WorkspaceView
 
 WAKE_WAIT = 5 * SECOND
@@ -43,6 +47,19 @@ def workspace_routes(fleet: LocalFleet) -> APIRouter:
     async def get_summary() -> Summary:
         return await fleet.summary()
 
+    @router.get("/usage", response_model=Usage)
+    async def get_usage(
+        first: Annotated[date | None, Query(alias="from", description="By default, 30 days in all.")] = None,
+        last: Annotated[date | None, Query(alias="to", description="By default, today.")] = None,
+        by: Annotated[LabelKey | None, Query(description="The key of a label.")] = None,
+        format: Literal["json", "csv"] = "json",
+    ) -> Response:
+        """The time awake, frozen and stopped, for each day in UTC."""
+        usage = await fleet.usage(first, last, by)
+        if format == "csv":
+            return Response(as_csv(usage), media_type="text/csv")
+        return Response(usage.to_json(), media_type="application/json")
+
     @router.get("/workspaces")
     async def list_workspaces(
         label: Annotated[list[Label], Query(default_factory=list, max_length=MAX_LABELS, description=_LABEL)],
@@ -55,7 +72,7 @@ def workspace_routes(fleet: LocalFleet) -> APIRouter:
         limit: Limit = 100,
     ) -> Page:
         """Those that pass every filter, in the order of their ids."""
-        labels = [*map(_key_and_value, label)]
+        labels = [*map(key_and_value, label)]
         selection = Selection(
             state=state, working=working, flagged=flagged, ended=ended, labels=labels, text=q
         )
@@ -127,10 +144,3 @@ def workspace_routes(fleet: LocalFleet) -> APIRouter:
         return await fleet.controller.get_run(id)
 
     return router
-
-
-def _key_and_value(label: str) -> tuple[str, str]:
-    key, equals, value = label.partition("=")
-    if not (key and equals):
-        raise Invalid("label", "write it as KEY=VALUE")
-    return key, value
