@@ -4,16 +4,15 @@ Its record adds up the present day, and only when its use changes. If a day has 
 `UsageDay` in the same commit. So there is one for each workspace and day, however many runs it has.
 """
 
-from collections.abc import Callable
-from idleness.decisions.losing import idle_at
-from idleness.policy import Policy
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from enum import StrEnum, auto
 from typing import TypeAlias
 
+from idleness.decisions.losing import idle_at
 from idleness.decisions.verdict import Reason
 from idleness.durations import DAY, Instant
+from idleness.policy import Policy
 from idleness.records.open_usage import OpenUsage
 from idleness.records.states import WorkspaceStage
 from idleness.records.workspace import Workspace
@@ -114,14 +113,18 @@ def accounted(
 ) -> tuple[OpenUsage, list[UsageDay]]:
     """What `after` must hold, and the days that this write closes."""
     use = use_of(after)
-    kept_from = idle_at([after.own, *after.sessions.values()], now, policy_of(after)) if use is Use.KEPT else None
+    kept_from = (
+        idle_at([after.own, *after.sessions.values()], now, policy_of(after)) if use is Use.KEPT else None
+    )
     if before is None or before.registration.labels != after.registration.labels:
         return OpenUsage(now, {}, kept_from), closed_days(before, now) if before else []
     known = before.usage
     if use is use_of(before) and kept_from == known.kept_from and (known.since or now + 1) <= now:
         return known, []
     *ended, (_, today) = open_days(before, now)
-    return OpenUsage(now, today, kept_from), [_closed(before, day, spent, now) for day, spent in ended if spent]
+    return OpenUsage(now, today, kept_from), [
+        _closed(before, day, spent, now) for day, spent in ended if spent
+    ]
 
 
 def closed_days(workspace: Workspace, now: Instant) -> list[UsageDay]:

@@ -1,6 +1,5 @@
 """Runs the benchmarks, and prints the rows of docs/performance.md."""
 
-from tests.bench import platform
 import os
 import tempfile
 from pathlib import Path
@@ -8,7 +7,7 @@ from pathlib import Path
 import anyio
 import click
 
-from tests.bench import agents, engines, fleets, gateway, proxy, regressions, scale, stress
+from tests.bench import agents, engines, fleets, gateway, platform, proxy, regressions, scale, stress
 from tests.stores.postgres import MISSING, PostgresServer, programs
 
 PARTS = ("release", "proxy", "gateway", "agents", "sqlite", "postgres", "platform", "stress", "engines")

@@ -15,7 +15,7 @@ from tests.bench.rows import in_turns, show
 
 LARGE, SMALL, DAYS, READERS = 10_000, 1_000, 30, 100
 _TURNS = 0.05
-"""The share of reports that begin a turn; as many end one. Heartbeats alone would give readers nothing to read."""
+"""The share of reports that begin a turn; as many end one. Heartbeats alone would give nothing to read."""
 
 
 def measure(kind, large, small):
@@ -35,7 +35,9 @@ async def _fill(db, size):
             row = UsageDay("", "", 1, {}, day, day, spent)
             await store.commit(
                 [
-                    replace(row, id=f"{day}-{n:06}", workspace_id=fleets.name(n), labels={"team": f"t{n % 20}"})
+                    replace(
+                        row, id=f"{day}-{n:06}", workspace_id=fleets.name(n), labels={"team": f"t{n % 20}"}
+                    )
                     for n in range(size)
                 ]
             )
@@ -79,9 +81,18 @@ def readers(kind, db):
 
     everybody = {}
     with reports.serving(IDLENESS, db) as port:
-        read_too, alone = in_turns(9, lambda: asyncio.run(rate(port, READERS)), lambda: asyncio.run(rate(port, 0)))
+        read_too, alone = in_turns(
+            9, lambda: asyncio.run(rate(port, READERS)), lambda: asyncio.run(rate(port, 0))
+        )
     what = f"Reports a second with {READERS} readers of the events, beside none, {kind}"
-    show(what, f"{read_too:,.0f}", f"{alone:,.0f}", f"{read_too / alone:.2f}x", "≥ 0.8x", read_too >= 0.8 * alone)
+    show(
+        what,
+        f"{read_too:,.0f}",
+        f"{alone:,.0f}",
+        f"{read_too / alone:.2f}x",
+        "≥ 0.8x",
+        read_too >= 0.8 * alone,
+    )
 
 
 def replicas(db):

@@ -41,7 +41,9 @@ async def load(port, size, turns=0):
         answered = 0
         while time.perf_counter() - began < SECONDS:
             body, path = (
-                json.dumps(report() | ({"activity": "prompting"} if turns and chance.random() < turns else {})),
+                json.dumps(
+                    report() | ({"activity": "prompting"} if turns and chance.random() < turns else {})
+                ),
                 f"/v1/workspaces/{name(chance.randrange(size))}/sessions/s/activity",
             )
             headers = f"Host: bench\r\nAuthorization: Bearer {TOKEN}\r\nContent-Length: {len(body)}"

@@ -1,6 +1,5 @@
 """What `gc` prunes, and what it must not."""
 
-from idleness.durations import DAY
 import asyncio
 
 import pytest
@@ -53,7 +52,9 @@ async def test_each_kind_is_pruned_at_its_age_and_not_before(world):
     assert await gc_after(world, 1) == {"archivedRuns": 1, "archivedSnapshots": 1}
     assert await gc_after(world, WEEK) == {"archivedSnapshots": 1}, "the proxy's last"
     assert world.runtime.snapshots == {(await world.get()).sleep.snapshot}
-    assert [len(each) for each in await everything(world) if each] == [1, 1, 1], "w, its snapshot, and a total"
+    assert [len(each) for each in await everything(world) if each] == [1, 1, 1], (
+        "w, its snapshot, and a total"
+    )
 
 
 async def test_an_archive_is_never_pruned_sooner_than_the_rest(world):

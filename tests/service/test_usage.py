@@ -1,11 +1,10 @@
 """Usage, and the other totals that outlive a workspace."""
 
-from idleness import Policy
 import csv
 
 import pytest
 
-from idleness import Retention, StoreError
+from idleness import Policy, Retention, StoreError
 from idleness.durations import DAY, HOUR, MINUTE, SECOND
 from idleness.evidence.processes import Detached
 from idleness.records.local_proxy import LocalProxy
