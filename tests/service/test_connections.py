@@ -29,7 +29,8 @@ class Client:
         self.reader, self.writer = reader, writer
 
     async def answer(self):
-        head = (await self.reader.readuntil(b"\r\n\r\n")).decode().lower()
+        async with asyncio.timeout(60):
+            head = (await self.reader.readuntil(b"\r\n\r\n")).decode().lower()
         length = int(head.partition("content-length: ")[2].partition("\r")[0] or 0)
         return int(head.split()[1]), await self.reader.readexactly(length)
 
@@ -148,7 +149,8 @@ async def test_a_body_that_is_too_large_is_not_taken_for_a_head(connect):
 )
 async def test_a_websocket_that_ends_gives_back_its_room(connect, key):
     upgrade = f"Connection: Upgrade\r\nUpgrade: websocket\r\nSec-WebSocket-Version: 13\r\n{key}"
-    client = await connect(request("GET", "/v1/workspaces/none/acp", b"", upgrade))
+    head = request("GET", "/v1/workspaces/none/acp", b"", upgrade)
+    client = await connect(head.replace(b"Content-Length: 0\r\n", b""))  # websockets 15 takes it for a body.
     assert (await client.answer())[0] == (404 if key else 400)
     await until(lambda: not connect.open())
 
