@@ -14,6 +14,8 @@ MINUTE = 60 * SECOND
 HOUR = 60 * MINUTE
 DAY = 24 * HOUR
 LONGEST = 36500 * DAY
+EPOCH_SECONDS = range(10**9, 10**11)
+"""Since 2001, times in seconds are among these. In milliseconds they would be from 1970 to 1973."""
 
 _UNITS = {
     name: size
@@ -55,6 +57,13 @@ def format_duration(duration: Duration) -> str:
         if count or parts:
             parts.append((count, unit))
     return "".join(f"{count}{unit}" for count, unit in parts[:2] if count)
+
+
+def not_an_instant(at: int, now: Instant) -> str | None:
+    """What is wrong with a time that somebody has set, if it is plainly in another unit."""
+    if at < EPOCH_SECONDS.stop <= now:
+        return f"{at} is decades ago: give epoch milliseconds, and not seconds"
+    return None
 
 
 def latest(*instants: Instant | None) -> Instant | None:

@@ -3,7 +3,7 @@
 from idleness.controller.pauses import is_paused
 from idleness.controller.repository import Repository, Transaction
 from idleness.controller.sleep.waking import owe_wake
-from idleness.durations import LONGEST, Instant, format_duration
+from idleness.durations import LONGEST, Instant, format_duration, not_an_instant
 from idleness.errors import Invalid, NotFound, Refused
 from idleness.records.chores import Chore, due_chores
 from idleness.records.runs import Trigger
@@ -29,6 +29,8 @@ class Alarms:
         def decide(workspace: Workspace, now: Instant) -> Workspace:
             if workspace.ended_at is not None:
                 raise Refused(f"the owner of workspace {id!r} has ended")
+            if problem := not_an_instant(at, now):
+                raise Invalid("at", problem)
             if not 0 <= at <= now + LONGEST:
                 raise Invalid(
                     "at", f"give a time in epoch milliseconds, at most {format_duration(LONGEST)} from now"

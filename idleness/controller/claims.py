@@ -7,7 +7,7 @@ from typing import TypeVar
 import anyio
 
 from idleness.controller.repository import Known, Repository, Transaction, log, trace_of
-from idleness.durations import SECOND, Duration
+from idleness.durations import SECOND, Duration, Instant
 from idleness.errors import ClaimLost, IdlenessError, StoreError
 from idleness.policy import Policy
 from idleness.ports import Call
@@ -22,7 +22,16 @@ T = TypeVar("T")
 Change = Callable[[Transaction, Workspace], Awaitable[Workspace]]
 
 CLAIM_LASTS = 30 * SECOND
+_RENEW_EVERY = CLAIM_LASTS // 3
 _HANDOVER_LIMIT = 2 * SECOND
+_PROMPTLY = 5 * SECOND
+
+
+def unanswered_since(workspace: Workspace, now: Instant) -> Instant | None:
+    """When its owner should have renewed the claim or admitted the queued run, if that is a while ago."""
+    claim, queued = workspace.custody.claim, workspace.custody.queued
+    due = claim.expires_at - CLAIM_LASTS + _RENEW_EVERY if claim else queued.since if queued else now
+    return due if now - due >= _PROMPTLY else None
 
 
 async def settled(tx: Transaction, id: str, *, owner_is_dead: bool = False) -> Workspace:
@@ -156,7 +165,7 @@ class ClaimedRun:
     async def _renew(self, scope: anyio.CancelScope) -> None:
         with suppress(ClaimLost):
             while True:
-                await self.repo.clock.sleep(CLAIM_LASTS // 3)
+                await self.repo.clock.sleep(_RENEW_EVERY)
                 with suppress(StoreError):
                     await self._extend(CLAIM_LASTS)
         scope.cancel()

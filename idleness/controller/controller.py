@@ -2,7 +2,7 @@
 
 from collections.abc import AsyncIterator, Callable, Mapping
 from contextlib import asynccontextmanager, suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from datetime import date
 
 from idleness.controller.admin import SLEPT_BY_DELETED, Admin
@@ -29,11 +29,14 @@ from idleness.ports import AgentHost, Clock, Runtime, Store, SystemClock, TaskLo
 from idleness.records.queries import Listing, Query, Tally, Total
 from idleness.records.retention import Retention
 from idleness.records.runs import Run, Trigger
+from idleness.records.schedule import Attention
 from idleness.records.states import State
 from idleness.records.workspace import Workspace
 from idleness.values import Value
 
-_REASONS = frozenset(Reason)
+_HOLDING = frozenset(reason for reason in Reason if reason.holds)
+_APART = Attention.MISSING, Attention.UNREADABLE
+_CONDITIONS = "working", "idle", *(each for each in State if each is not State.AWAKE), *_APART
 _LOOKS = 100
 
 
@@ -48,9 +51,12 @@ class Summary(Value):
     slept_for: Duration
     paused: bool = False
     working: int = 0
-    """Of those that are awake, the ones that something holds. The rest are `idle`."""
+    """Of those that are awake, the ones that something holds."""
     idle: int = 0
     flagged: int = 0
+    conditions: Mapping[str, int] = field(default_factory=dict)
+    """As `states`, with the same sum. But `awake` is split into `working` and `idle`, and one that is
+    `missing` or `unreadable` counts as that alone."""
 
 
 class SleepController:
@@ -187,7 +193,7 @@ class SleepController:
         tallies, slept_for = await self._tallies()
         reasons: dict[str, int] = {}
         attention: dict[str, int] = {}
-        awake = {True: 0, False: 0}
+        conditions = dict.fromkeys(map(str, _CONDITIONS), 0)
         for row in tallies:
             slept_for += row.slept_for
             if row.ended:
@@ -195,15 +201,13 @@ class SleepController:
                 continue
             if row.state == State.ASLEEP:
                 slept_for += row.count * self.clock.now() - row.state_since
-            for counts, key in (states, row.state), (reasons, row.reason), (attention, row.attention):
+            keys = row.state, row.reason, row.attention, _condition(row)
+            for counts, key in zip((states, reasons, attention, conditions), keys, strict=True):
                 if key:
                     counts[str(key)] = counts.get(key, 0) + row.count
-            if row.state == State.AWAKE and row.reason in _REASONS:
-                awake[Reason(row.reason).holds] += row.count
         paused, flagged = await self.admin.paused(), sum(attention.values())
-        return Summary(
-            states, reasons, attention, ended, slept_for, paused, awake[True], awake[False], flagged
-        )
+        awake = conditions["working"], conditions["idle"]
+        return Summary(states, reasons, attention, ended, slept_for, paused, *awake, flagged, conditions)
 
     async def _tallies(self) -> tuple[list[Tally], Duration]:
         """With the time that deleted workspaces slept. One that goes between the reads must count once."""
@@ -251,6 +255,14 @@ class SleepController:
     async def _require_ours(self, id: str) -> None:
         if not self.owns(await self.workspaces.get(id)):
             raise Refused(f"this controller does not own workspace {id!r}, or lacks its runtime")
+
+
+def _condition(row: Tally) -> str:
+    if row.attention and row.attention in _APART:
+        return row.attention
+    if row.state == State.AWAKE:
+        return "working" if row.reason in _HOLDING else "idle"
+    return row.state
 
 
 def _named(runtimes: Runtime | Mapping[str, Runtime] | None) -> Mapping[str, Runtime]:

@@ -239,6 +239,12 @@ class Transaction:
     async def need(self, kind: type[R], id: str) -> R:
         return _found(await self.get(kind, id), kind, id)
 
+    async def find(self, query: Query[R]) -> list[R]:
+        """The readable records that match its `where`, with what has been staged, in no order."""
+        staged = [each for each in self._put.values() if isinstance(each, query.kind)]
+        found = {each.id: each for each in (*await self.repo.listing(query), *staged)}.values()
+        return [each for each in found if all(getattr(each, k) == v for k, v in query.where.items())]
+
     def put(self, record: R) -> R:
         if isinstance(record, Workspace):
             now, policy = self.repo.outages.now(), self.repo.policy_of(record)

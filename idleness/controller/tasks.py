@@ -4,10 +4,11 @@ from collections.abc import Mapping, Sequence
 
 from idleness.controller.reader import Reader, open_waits
 from idleness.controller.repository import Repository, Transaction, log
-from idleness.durations import Instant, earliest
+from idleness.durations import Instant, earliest, not_an_instant
 from idleness.errors import Invalid, NotFound, Refused
+from idleness.records.queries import Query
 from idleness.records.tasks import Task, TaskStatus
-from idleness.records.waits import DEFAULT_DEADLINE, Condition, Wait
+from idleness.records.waits import DEFAULT_DEADLINE, Condition, Wait, child_work
 from idleness.records.workspace import Workspace
 from idleness.values import digest, replace
 
@@ -50,6 +51,8 @@ class Tasks:
         children, when = tuple(dict.fromkeys(tasks)), Condition(condition)
         if not children:
             raise Invalid("tasks", "name at least one task")
+        if deadline is not None and (problem := not_an_instant(deadline, self._repo.clock.now())):
+            raise Invalid("deadline", problem)
         outside = await self._statuses(children) if self._reader.external else {}
 
         async def decide(tx: Transaction) -> Wait:
@@ -81,7 +84,9 @@ class Tasks:
                 return tx.put(wait.cancelled(tx.now))
             look_at = tx.now if self._reader.external else until
             tx.put(_review_at(workspace.disturbed(), earliest(workspace.reminders.waits_at, look_at)))
-            return await _advance(tx, wait, statuses)
+            wait = await _advance(tx, wait, statuses)
+            await note_child_work(tx, await tx.need(Workspace, workspace_id))
+            return wait
 
         return await self._repo.change(workspace_id, decide)
 
@@ -108,7 +113,7 @@ class Tasks:
             workspace = await tx.need(Workspace, workspace_id)
             if not workspace.state.running and any(wait.undelivered for wait in waits):
                 workspace = workspace.wanted(tx.now)
-            tx.put(_review_at(workspace, earliest(*times)))
+            await note_child_work(tx, _review_at(workspace, earliest(*times)))
 
         await self._repo.change(workspace_id, decide)
 
@@ -137,10 +142,11 @@ async def set_status(tx: Transaction, before: Task, status: TaskStatus, parent_i
     wait_ids = () if status.terminal else before.wait_ids
     task = tx.put(replace(before, status=status, parent_id=parent_id, ended_at=ended_at, wait_ids=wait_ids))
 
+    homes = []
     for id in dict.fromkeys(filter(None, (before.active_under, task.active_under))):
         parent = await tx.get(Task, id)
         if parent and parent.workspace_id and (home := await tx.get(Workspace, parent.workspace_id)):
-            tx.put(home.disturbed(None if id == task.active_under else tx.now))
+            homes.append(tx.put(home.disturbed(None if id == task.active_under else tx.now)).id)
     if task.workspace_id and (home := await tx.get(Workspace, task.workspace_id)):
         names = [name for name, session in home.sessions.items() if session.task_id == task.id]
         hint = ended_at if status.done else None
@@ -148,10 +154,24 @@ async def set_status(tx: Transaction, before: Task, status: TaskStatus, parent_i
         home = tx.put(replace(home, sessions={**home.sessions, **own}).disturbed())
         if status.terminal:
             await cancel_waits(tx, home, names)
+            homes.append(home.id)
     for id in before.wait_ids if status.terminal else ():
         if wait := await tx.get(Wait, id):
             await _advance(tx, wait, {task.id: status})
+    for id in homes:
+        await note_child_work(tx, await tx.need(Workspace, id))
     return task
+
+
+async def note_child_work(tx: Transaction, workspace: Workspace) -> Workspace:
+    """Put it, with whether its children and waits will hold it once `tx` is committed."""
+    waits = await tx.find(Query(Wait, {"open_in": workspace.id})) if workspace.reminders.waits_at else []
+    enough = sum(len(wait.tasks) for wait in waits) + 2  # One that no wait covers, and one that is ending.
+    children = []
+    for task_id in {session.task_id for session in workspace.sessions.values() if session.task_id}:
+        children += await tx.find(Query(Task, {"active_under": task_id}, limit=enough))
+    holds = bool(child_work(children, waits, tx.repo.policy_of(workspace)))
+    return tx.put(replace(workspace, reminders=replace(workspace.reminders, child_work=holds)))
 
 
 async def cancel_waits(tx: Transaction, workspace: Workspace, sessions: Sequence[str]) -> None:

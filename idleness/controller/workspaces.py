@@ -1,14 +1,16 @@
 """Workspaces, their sessions and their holds: how evidence gets into the store."""
 
+import dataclasses
 from collections.abc import Callable, Iterable, Mapping
+from contextlib import suppress
 from dataclasses import dataclass
 
 import anyio
 
 from idleness.controller.repository import Repository, Transaction
-from idleness.controller.tasks import bind, cancel_waits, unbind
+from idleness.controller.tasks import bind, cancel_waits, note_child_work, unbind
 from idleness.durations import Duration, Instant
-from idleness.errors import Invalid, NotFound, Refused
+from idleness.errors import Invalid, NotFound, Refused, UnreadableRecord
 from idleness.evidence.effort import of_report
 from idleness.evidence.ledger import fold, pulled_back, worked
 from idleness.evidence.reports import Report, fold_report
@@ -62,8 +64,26 @@ class Workspaces:
         after: str | None = None,
         limit: int | None = 100,
     ) -> Listing[Workspace]:
-        """In the order of their ids."""
-        chosen, cursor = selection or Selection(), None if after is None else (after, after)
+        """In the order of their ids, but for the exact matches of a search, which come first."""
+        chosen = selection or Selection()
+        if not chosen.text.split() or chosen.exact is not None or limit == 0:
+            return await self._page(chosen, after, limit)
+        exact, others = (dataclasses.replace(chosen, exact=each) for each in (True, False))
+        if after is not None and not await self._is_named(after, chosen.text):
+            return await self._page(others, after, limit)
+        first = await self._page(exact, after, limit)
+        if len(first) == limit:
+            return first
+        rest = await self._page(others, None, limit and limit - len(first))
+        return Listing([*first, *rest], rest.unreadable, rest.next)
+
+    async def _is_named(self, id: str, text: str) -> bool:
+        with suppress(NotFound, UnreadableRecord):
+            return Selection(text=text, exact=True).matches(await self.get(id))
+        return False
+
+    async def _page(self, chosen: Selection, after: str | None, limit: int | None) -> Listing[Workspace]:
+        cursor = None if after is None else (after, after)
         if chosen == Selection(state=chosen.state):
             where = {"state": str(chosen.state)} if chosen.state else {}
             return await self._repo.listing(Query(Workspace, where, after=cursor, limit=limit))
@@ -161,7 +181,7 @@ class Workspaces:
             rest = {name: session for name, session in workspace.sessions.items() if name != session_id}
             if task_id and all(session.task_id != task_id for session in rest.values()):
                 await unbind(tx, task_id, id, cancel=False)
-            return tx.put(_known_idle(replace(workspace, sessions=rest)).disturbed(tx.now))
+            return await note_child_work(tx, _known_idle(replace(workspace, sessions=rest)).disturbed(tx.now))
 
         return await self._repo.change(id, decide)
 
@@ -316,4 +336,5 @@ async def _join(tx: Transaction, workspace: Workspace, session_id: str, task_id:
     sessions = {**workspace.sessions, session_id: session}
     if known and known.task_id and all(each.task_id != known.task_id for each in sessions.values()):
         await unbind(tx, known.task_id, workspace.id, cancel=False)
-    return replace(workspace, sessions=sessions).disturbed(tx.now)
+    joined = replace(workspace, sessions=sessions).disturbed(tx.now)
+    return await note_child_work(tx, joined) if task_id else joined

@@ -149,6 +149,17 @@ def with_leases(session: Session, leases: Mapping[str, Lease], now: Instant, pol
     return replace(session, leases=leases, version=session.version + revived)
 
 
+def without_ended(session: Session, now: Instant, policy: Policy) -> Session:
+    """With the leases that no longer hold moved to its past."""
+    live, past = {}, session.past
+    for key, lease in session.leases.items():
+        if lease.is_live(now, policy):
+            live[key] = lease
+        else:
+            past = _recall(past, _ended(key, lease, lease.ends_at(policy)))
+    return replace(session, leases=live, past=past)
+
+
 def _open(session: Session, signal: Opened, now: Instant, policy: Policy) -> Session:
     key, until = signal.key, signal.until
     if until is not None:
@@ -212,7 +223,7 @@ def _release(session: Session, key: str, now: Instant, *, remember: bool) -> Ses
     finished = _finish(session.finished, key) if remember else session.finished
     past = session.past
     if now - lease.opened_at >= SECOND:
-        past = _recall(past, Past(lease.source, lease.opened_at, min(now, lease.until or now)))
+        past = _recall(past, _ended(key, lease, min(now, lease.until or now)))
     return worked(session, now, leases=leases, finished=finished, past=past)
 
 
@@ -289,6 +300,10 @@ def _finish(finished: tuple[frozenset[str], ...], key: str) -> tuple[frozenset[s
     if finished and len(finished[-1]) < _GENERATION:
         return (*finished[:-1], finished[-1] | {key})
     return (*finished[-REMEMBERED // _GENERATION :], frozenset((key,)))
+
+
+def _ended(key: str, lease: Lease, at: Instant) -> Past:
+    return Past(lease.source, lease.opened_at, at, key if lease.source == WorkKind.HOLD else None)
 
 
 def _recall(past: tuple[Past, ...], ended: Past) -> tuple[Past, ...]:

@@ -27,6 +27,8 @@ class Past(Value):
     source: str
     since: Instant
     until: Instant
+    name: str | None = None
+    """A hold's. Other keys are opaque."""
 
 
 @dataclass(frozen=True)

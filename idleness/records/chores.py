@@ -24,6 +24,8 @@ class Chore(StrEnum):
     SETTLE_CLAIM = auto()
     RING = auto()
     DEEPEN = auto()
+    RESTATE = auto()
+    """Any write does it. Counts and filters go by the stored reason and flag, so those must stay true."""
 
     # Each of these is a run, so only one is done at a time.
     TAKEOVER = auto()
@@ -155,6 +157,7 @@ _DUE: Mapping[Chore, Callable[[Workspace, Instant, Policy], Instant | None]] = {
     Chore.SETTLE_CLAIM: _claim_ends_at,
     Chore.RING: _alarm_at,
     Chore.DEEPEN: deepen_at,
+    Chore.RESTATE: lambda workspace, *_: workspace.schedule.stale_at,
     Chore.TAKEOVER: _takeover_at,
     Chore.REQUESTED_SLEEP: _requested_sleep_at,
     Chore.WAKE: _wake_at,

@@ -54,7 +54,12 @@ def in_the_present(workspace: Workspace, now: Instant) -> Workspace:
             meter=meter and replace(meter, asked_at=min(meter.asked_at, now), total=None),
         ),
         life=replace(workspace.life, started_at=past(workspace.life.started_at)),
-        sleep=replace(sleep, awake_since=past(sleep.awake_since), stop_sent_at=past(sleep.stop_sent_at)),
+        sleep=replace(
+            sleep,
+            awake_since=past(sleep.awake_since),
+            stop_sent_at=past(sleep.stop_sent_at),
+            asleep_since=past(sleep.asleep_since),
+        ),
         sleep_backoff=workspace.sleep_backoff.ending_at(soon(workspace.sleep_backoff.until)),
         wake_backoff=workspace.wake_backoff.ending_at(soon(workspace.wake_backoff.until)),
         totals=replace(totals, observed=replace(totals.observed, since=past(totals.observed.since))),

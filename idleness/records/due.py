@@ -1,7 +1,7 @@
 """When to look at a workspace next. The sweep reads these times from an index, and never scans."""
 
-from idleness.decisions.verdict import Verdict
-from idleness.durations import MINUTE, Instant, earliest, latest
+from idleness.decisions.verdict import Reason, Verdict
+from idleness.durations import MINUTE, SECOND, Instant, earliest, latest
 from idleness.policy import Policy
 from idleness.records.chores import chore_times
 from idleness.records.schedule import Attention, Schedule
@@ -10,20 +10,44 @@ from idleness.values import replace
 
 LONGEST_RECHECK = 15 * MINUTE
 _WAKES_BEFORE_FLAG = 3
+_AFTER_THE_SWEEP = SECOND
+"""Unless sleeps are held up, a sweep writes the new reason first, and saves the chore."""
+_FROM_LOOKUPS = Reason.CHILD_WORK_ACTIVE, Reason.CHILD_WORK_UNKNOWN
 
 
 def scheduled(workspace: Workspace, now: Instant, policy: Policy) -> Workspace:
     """The workspace with its due times, its cached reason and its flag brought up to date."""
-    reason = blocked_since = sleep_at = None
+    reason = blocked_since = sleep_at = stale_at = None
     if workspace.state.running and workspace.ended_at is None and not workspace.missing:
         verdict = workspace.verdict(now, policy)
-        reason = (workspace.reminders.deferral or verdict).reason
+        reason, changes_at = _reason(workspace, verdict, now, policy)
+        stale_at = changes_at and changes_at + _AFTER_THE_SWEEP
         if reason.holds:
             blocked_since = workspace.schedule.blocked_since or now
+            if (flag_at := blocked_since + policy.flag_after) > now:
+                stale_at = earliest(stale_at, flag_at)
         sleep_at = next_due(workspace, verdict, now, policy)
     attention = _attention(workspace, blocked_since, now, policy)
-    tend_at = min(chore_times(workspace, now, policy).values(), default=None)
-    return replace(workspace, schedule=Schedule(now, reason, blocked_since, attention, sleep_at, tend_at))
+    schedule = Schedule(now, reason, blocked_since, attention, sleep_at, None, stale_at)
+    tend_at = min(chore_times(replace(workspace, schedule=schedule), now, policy).values(), default=None)
+    return replace(workspace, schedule=replace(schedule, tend_at=tend_at))
+
+
+def _reason(
+    workspace: Workspace, verdict: Verdict, now: Instant, policy: Policy
+) -> tuple[Reason, Instant | None]:
+    """What a fresh verdict would say, and when time alone may change whether that holds."""
+    deferral = workspace.reminders.deferral
+    if deferral and deferral.reason in _FROM_LOOKUPS:
+        return deferral.reason, None
+    if deferral and deferral.reason.holds and now < deferral.until:
+        return deferral.reason, deferral.until
+    if verdict.reason.holds:
+        return verdict.reason, verdict.retry_at
+    if workspace.reminders.child_work:
+        return Reason.CHILD_WORK_ACTIVE, None
+    near = (at - policy.idle_after for at in workspace.timers(now, policy))
+    return verdict.reason, earliest(*(at for at in near if at > now))
 
 
 def next_due(workspace: Workspace, verdict: Verdict, now: Instant, policy: Policy) -> Instant | None:

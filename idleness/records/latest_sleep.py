@@ -18,3 +18,5 @@ class LatestSleep(Value):
     snapshot_id: str | None = None
     snapshot: str | None = None
     """The runtime's reference to the snapshot that a wake will use."""
+    asleep_since: Instant | None = None
+    """Kept from the first attempt to wake it until it is awake, so that a failure does not reset its age."""

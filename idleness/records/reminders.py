@@ -22,6 +22,8 @@ class Reminders(Value):
     """When its waits next need looking at."""
     alarms: Mapping[str, Instant] = field(default_factory=dict)
     deferral: Deferral | None = None
+    child_work: bool = False
+    """Whether stored children or waits hold it. A copy, for counts and filters: the gates look them up."""
 
     def with_deferral(self, deferral: Deferral | None) -> "Reminders":
         return self if deferral is self.deferral else replace(self, deferral=deferral)

@@ -208,7 +208,7 @@ class Run(Value):
     """Set in the archive alone, where there is no workspace left to ask."""
     version: int = 0
     depth: Depth | None = None
-    """For a sleep that has passed its gates."""
+    """For a sleep that has passed its gates, and for a failed wake that left the workspace asleep."""
     lost: tuple[Lost, ...] = ()
     """For a stop that has happened: the work that it ended, and the state that it lost."""
 

@@ -17,6 +17,8 @@ class Attention(StrEnum):
     MISSING = "missing"
     REPORTING_ASLEEP = "reporting_asleep"
     BAD_LABEL = "bad_label"
+    UNREADABLE = "unreadable"
+    """Only in a store's index, since the record itself cannot say so."""
 
 
 @dataclass(frozen=True)
@@ -28,3 +30,5 @@ class Schedule(Value):
     sleep_at: Instant | None = None
     tend_at: Instant | None = None
     """When the first of its chores is due."""
+    stale_at: Instant | None = None
+    """When time alone will have changed its `reason` or its `attention`."""

@@ -1,5 +1,6 @@
 """Choosing workspaces by their state, their labels, and the words in their id, name and labels."""
 
+import unicodedata
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 
@@ -21,16 +22,25 @@ class Selection:
     """It needs attention."""
     ended: bool | None = None
     """Whether its proxy has exited."""
+    missing: bool | None = None
+    """Whether its runtime has lost it. It then keeps the state that it had."""
     labels: Collection[tuple[str, str]] = ()
     """Keys and values, each of which it has exactly."""
     text: str = ""
-    """Words, each of which is part of its id, its name or a label written as `KEY=VALUE`, in any case."""
+    """Words, each of which is part of its id, its name or a label written as `KEY=VALUE`.
+
+    Case and accents do not matter.
+    """
+    exact: bool | None = None
+    """Whether `text` is the whole of its id, its name, a label or a label's value."""
 
     def matches(self, workspace: Workspace) -> bool:
         hints, terms = self.hints(), search_terms(workspace)
         return (
             all(getattr(workspace, name) in allowed for name, allowed in hints.among.items())
             and self.ended in (None, workspace.ended_at is not None)
+            and self.missing in (None, workspace.missing)
+            and (self.exact is None or self.exact == self._names(workspace))
             and all(part in terms for part in hints.containing)
             and all(workspace.registration.labels.get(key) == value for key, value in self.labels)
         )
@@ -44,8 +54,17 @@ class Selection:
             among["reason"] = [reason for reason in Reason if reason.holds == self.working]
         if self.flagged:
             among["attention"] = [*Attention]
-        parts = *self.text.split(), *(f"\n{key}={value}\n" for key, value in self.labels)
-        return Hints(among, self.ended, tuple(map(_folded, parts)))
+        if self.missing:
+            among["attention"] = [Attention.MISSING]
+        words = _folded(self.text).split()
+        last = [f"{word}\n" for word in words[-1:] if self.exact]
+        labels = (_folded(f"\n{key}={value}\n") for key, value in self.labels)
+        return Hints(among, self.ended, (*words, *last, *labels))
+
+    def _names(self, workspace: Workspace) -> bool:
+        wholes = *search_terms(workspace).split("\n"), *map(_folded, workspace.registration.labels.values())
+        words = _folded(self.text).split()
+        return any(each.split() == words and each == each.rstrip() for each in wholes)
 
 
 def search_terms(workspace: Workspace) -> str:
@@ -59,4 +78,11 @@ def _lines(labels: Mapping[str, str]) -> str:
 
 
 def _folded(text: str) -> str:
+    if not text.isascii():
+        text = "".join(each for each in unicodedata.normalize("NFKD", text) if not _is_accent(each))
     return text.casefold().replace("\0", "\ufffd")  # No database is sure to keep a NUL.
+
+
+def _is_accent(character: str) -> bool:
+    """Other scripts' combining marks make other letters."""
+    return "\u0300" <= character <= "\u036f"

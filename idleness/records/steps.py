@@ -5,7 +5,7 @@ from typing import TypeAlias
 
 from idleness.decisions.depth import Depth, DepthChoice, DepthReason
 from idleness.durations import Instant
-from idleness.evidence.ledger import fold
+from idleness.evidence.ledger import fold, without_ended
 from idleness.evidence.session import Heard, Session
 from idleness.policy import Policy
 from idleness.records.backoff import Backoff
@@ -51,7 +51,14 @@ def _count_sleep(workspace: Workspace, now: Instant, policy: Policy) -> Workspac
 
 
 def _count_time_asleep(workspace: Workspace, now: Instant, policy: Policy) -> Workspace:
-    return replace(workspace, totals=replace(workspace.totals, slept_for=workspace.slept_by(now)))
+    sleep = replace(workspace.sleep, asleep_since=workspace.sleep.asleep_since or workspace.state_since)
+    return replace(
+        workspace, totals=replace(workspace.totals, slept_for=workspace.slept_by(now)), sleep=sleep
+    )
+
+
+def _forget_age(workspace: Workspace, now: Instant, policy: Policy) -> Workspace:
+    return replace(workspace, sleep=replace(workspace.sleep, asleep_since=None))
 
 
 def _come_up(workspace: Workspace, now: Instant, policy: Policy) -> Workspace:
@@ -82,8 +89,7 @@ def _end_work(workspace: Workspace, now: Instant, policy: Policy) -> Workspace:
 
 
 def _drop_ended_holds(workspace: Workspace, now: Instant, policy: Policy) -> Workspace:
-    holds = {key: lease for key, lease in workspace.own.leases.items() if lease.is_live(now, policy)}
-    return replace(workspace, own=replace(workspace.own, leases=holds))
+    return replace(workspace, own=without_ended(workspace.own, now, policy))
 
 
 def _forget_choice(workspace: Workspace, now: Instant, policy: Policy) -> Workspace:
@@ -136,6 +142,6 @@ _ON_STEP: Mapping[Step, tuple[Effect, ...]] = {
     Step.STARTED_OUTSIDE: (_end_wake, _come_up, _begin_life),
 }
 _ON_ARRIVING: Mapping[State, tuple[Effect, ...]] = {
-    State.AWAKE: (_forget_choice,),
+    State.AWAKE: (_forget_choice, _forget_age),
     State.ASLEEP: (_end_stop, _drop_ended_holds),
 }

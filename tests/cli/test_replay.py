@@ -72,6 +72,23 @@ def test_any_other_bad_line_is_named_by_file_and_number(replay, line, cause):
     assert cause in error.partition("trace, line 3: ")[2]
 
 
+@pytest.mark.parametrize(
+    ("last", "cause"),
+    [
+        (b'{"at": 1800000000000,, "from": "}{"}', "not JSON"),
+        (LINES[3][:40] + b"\n", "JSON"),
+        (b'{"at": 1800000000, "from": "agent", "message": {}}', "epoch seconds"),
+        (b'{"at": 1800000000.25, "from": "agent", "message": {}}', "epoch"),
+    ],
+)
+def test_a_last_line_that_is_whole_is_not_forgiven(replay, last, cause):
+    assert cause in replay(CLEAN + last, code=2).partition(f"trace, line {len(LINES) + 1}: ")[2]
+
+
+def test_the_totals_do_not_give_a_sleep_with_no_end_a_length(replay):
+    assert "from the end on" in replay(CLEAN).splitlines()[-2]
+
+
 def test_an_empty_trace_says_so(replay):
     assert "It is empty." in replay(b"")
 

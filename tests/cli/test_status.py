@@ -10,6 +10,7 @@ from idleness.durations import HOUR
 from idleness.evidence.leases import Bound, Lapse
 from idleness.signals import Named, Opened
 from idleness_adapters.text import sentences
+from tests.core.engine import Inspectable
 
 
 async def a_fleet(world):
@@ -29,7 +30,7 @@ async def a_fleet(world):
     [
         ([], "abcd"),
         (["--search", "MIGRATION zebra"], "a"),
-        (["--search", "ticket=pay-47"], "bc"),
+        (["--search", "ticket=pay-47"], "cb"),
         (["--label", "ticket=PAY-47"], "c"),
         (["--working"], "b"),
         (["--idle"], "ad"),
@@ -53,6 +54,30 @@ def test_it_says_what_holds_each_what_it_left_out_and_what_needs_a_person(idlene
     assert "Needing attention: 1. `idleness status --flagged` lists them." in said
     assert idleness("status", "--search", "%").stdout.startswith("No workspace matches.")
     assert "--label: write it as KEY=VALUE" in idleness("status", "--label", "ticket", code=2).stderr
+
+
+def test_a_search_has_a_count_even_of_what_is_left_out(idleness, earlier):
+    earlier(a_fleet)
+    assert (
+        "\n2 matches.\nThese are the first 1:" in idleness("status", "--search", "pay", "--limit", "1").stdout
+    )
+
+
+def test_a_missing_workspace_is_counted_and_listed_as_that_alone(idleness, earlier):
+    async def story(world):
+        world.configure(runtimes=(engine := Inspectable()))
+        for id in "ab":
+            await world.add(id)
+        engine.gone.add("b")
+        await world.controller.wake("b")
+
+    earlier(story)
+    assert "1 awake (1 idle), 1 missing;" in idleness("status").stdout
+    for state, id in ("awake", "a"), ("missing", "b"):
+        assert re.findall(r"^([ab]) +(\w+)", idleness("status", "--state", state).stdout, re.M) == [
+            (id, state)
+        ]
+    assert "To delete its record: idleness delete b\n" in idleness("why", "b").stdout
 
 
 def test_a_pause_is_named_in_place_of_a_sleep_that_would_never_come(idleness, earlier):
@@ -85,7 +110,7 @@ def test_why_says_what_failed_and_how_to_retry_and_a_retry_clears_it(idleness, e
     assert "To retry: idleness retry d\n" in why
     assert "It sleeps" not in why
 
-    assert idleness("retry", "d").stdout.startswith("Retried d: it sleeps in ")
+    assert idleness("retry", "d").stdout.startswith("Retried d: a sleep has been asked for.")
     assert "attention" not in idleness("why", "d").stdout + idleness("status").stdout
 
 

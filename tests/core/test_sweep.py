@@ -167,7 +167,9 @@ async def test_a_sweep_records_whom_it_deferred_and_why(world):
     (deferred,) = sweep.deferred
     assert (sweep.phase, set(sweep.queue)) == ("completed", {"w", "parent"})
     assert (deferred.workspace_id, deferred.reason) == ("parent", "child_work_active")
-    assert deferred.retry_at == world.clock.now() + MINUTE
+    assert (
+        deferred.retry_at == world.clock.now() + T // 10
+    )  # A tenth of the time for which the child has held it.
     assert deferred.evidence_version == (await world.get("parent")).evidence_version
 
 

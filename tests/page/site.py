@@ -6,7 +6,7 @@ import threading
 import uvicorn
 
 from idleness import Policy
-from idleness.signals import Opened, Released, Renewed, TurnEnded, TurnStarted
+from idleness.signals import Named, Opened, Released, Renewed, TurnEnded, TurnStarted, WorkKind
 from idleness_adapters.service.http.server import listen, url_of
 from tests.service.served import Served
 
@@ -20,7 +20,7 @@ class Site:
         config = uvicorn.Config(
             self._app, interface="asgi3", lifespan="off", log_config=None, timeout_graceful_shutdown=0.1
         )
-        self.hung, self.cut, self.posts = False, (), 0
+        self.hung, self.cut, self.unanswered, self.posts = False, (), (), 0
         self._server = uvicorn.Server(config)
         self._thread = threading.Thread(target=self._loop.run_until_complete, args=[self._serve()])
 
@@ -53,10 +53,17 @@ class Site:
             self._loop.call_soon_threadsafe(each.transport.abort)
 
     async def _app(self, scope, receive, send):
-        """While it is `hung` it answers nothing. A request whose method is `cut` loses its connection."""
+        """While it is `hung` it answers nothing. A request whose method is `cut` loses its connection.
+
+        One whose method is `unanswered` waits until its client gives up.
+        """
         self.posts += scope["method"] == "POST"
         while self.hung:
             await asyncio.sleep(0.01)
+        if scope["method"] in self.unanswered:
+            while (await receive())["type"] != "http.disconnect":
+                pass
+            return None
         if scope["method"] in self.cut:
             send.__self__.transport.abort()
             return await asyncio.sleep(0)
@@ -74,6 +81,16 @@ async def flagged(world, id="w"):
     await world.add(id, policy=Policy(max_attempts=1))
     world.runtime.fail("snapshot")
     return await world.controller.sleep(id)
+
+
+async def a_dev_server(world, id="w", **registration):
+    """A server that nobody has used for longer than `ceiling`."""
+    await world.add(id, **registration)
+    await world.observe(Opened("k", "server", kind=WorkKind.SERVER), Named("k", "vite"), id=id)
+    for _ in range(8):
+        await world.clock.advance("4m")
+        if (await world.state(id)).running:
+            await world.observe(Renewed(), id=id)
 
 
 async def a_morning(world, id="w", task=None, **registration):

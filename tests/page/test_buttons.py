@@ -4,7 +4,8 @@ import pytest
 from selenium.webdriver import ActionChains
 
 from idleness.signals import Released
-from tests.page.site import a_morning
+from tests.core.engine import Inspectable
+from tests.page.site import a_morning, flagged
 from tests.service.processes import eventually
 
 
@@ -97,3 +98,70 @@ def test_a_sleep_that_fails_says_how(site, browser, w):
     site.world.runtime.fail("verify")
     browser.click("Sleep")
     browser.shows("#answer", "the check of the snapshot failed: the runtime reported an error.")
+
+
+def test_a_retry_that_fails_again_is_no_success(site, browser, visit):
+    site.run(flagged(site.world))
+    site.world.runtime.fail("verify")
+    visit("id=w")
+    browser.click("Retry")
+    eventually(lambda: "verify" in site.world.runtime.steps)
+    browser.refresh()
+    browser.shows("#answer.notice", "failed, because the check of the snapshot failed")
+    assert browser.texts("summary .pill") == ["failed", "recorded", "failed"]
+
+
+@pytest.fixture
+def engine(site):
+    site.world.runtime = Inspectable()
+    site.run(site.world.restart())
+    return site.world.runtime
+
+
+def test_a_crashed_workspace_is_not_said_to_have_been_put_to_sleep(site, browser, engine, w):
+    engine.stopped.add("w")
+    engine.fail("snapshot")
+    browser.click("Sleep")
+    browser.shows("#answer.notice", "nothing was saved")
+    assert "the snapshot failed" in browser.texts("#answer")[0]
+    assert "nothing was saved" in browser.texts("#lost")[0]
+
+
+def test_a_missing_workspace_can_be_deleted_where_the_page_says_so(site, browser, engine, w):
+    assert browser.texts("#delete") == []
+    engine.gone.add("w")
+    site.run(site.world.controller.wake("w"))
+    browser.refresh()
+    browser.shows("#troubles", "delete its record")
+    browser.click("Delete")
+    browser.driver.switch_to.alert.accept()
+    browser.shows("#rows", "No workspaces yet.")
+
+
+def test_a_pause_that_gets_no_answer_may_be_asked_for_again(site, browser, visit):
+    visit()
+    site.unanswered = {"POST"}
+    browser.click("Pause sleeps")
+    eventually(lambda: site.posts)
+    browser.wait(11)
+    browser.refresh()
+    browser.shows("#answer", "There is no answer, and so far no sign of the pause.")
+    site.unanswered = ()
+    browser.click("Pause sleeps")
+    browser.lists("#answer", ["Sleeps are paused."])
+
+
+def test_a_request_that_no_owner_takes_up_is_not_called_under_way(site, browser, visit):
+    async def story(world):
+        await world.configure(owner="another").workspaces.register("w", ["s"])
+        await world.restart()
+
+    site.run(story(site.world))
+    visit("id=w")
+    browser.click("Sleep")
+    eventually(lambda: site.run(site.world.get()).custody.queued)
+    browser.refresh()
+    browser.lists("#answer", ["Not known yet: the sleep has yet to begin."])
+    site.advance("6s")
+    browser.refresh()
+    browser.shows("#answer", "is not answering")

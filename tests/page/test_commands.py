@@ -24,6 +24,7 @@ def test_a_replay_is_one_page_that_asks_for_nothing(browser, tmp_path):
     assert browser.texts(".row .name") == ["turns", "a tool call", "asleep"]
     assert "lapsed: it made no progress" in browser.texts(".span.lapsed", "title")[0]
     browser.shows("section", "It is empty.")
+    assert browser.texts(".totals td")[2] == "from the end on"  # Under a bar that runs off the edge.
     assert [url for url in browser.requested() if not url.startswith("data:")] == [page.as_uri()]
 
     (narrow,) = browser.texts(".span.lapsed", "offsetWidth")

@@ -27,7 +27,7 @@ def test_each_count_is_a_filter_which_is_named_and_the_list_updates_by_itself(si
     visit()
     assert browser.texts(".tile b") == ["4", "1", "2", "1", "1"]
     assert browser.texts("#rows .pill") == ["working", "idle", "idle", "asleep"]
-    assert browser.texts("#totals") == ["1h slept in all"]
+    assert browser.texts("#totals") == ["3 awake (2 idle), 1 asleep; 1h slept in all"]
     for tile, heading, ids in [
         ("Working", "Working, or held awake", ["busy"]),
         ("Idle", "Idle, and still awake", ["failing", "quiet"]),
@@ -82,6 +82,27 @@ def test_the_next_page_starts_at_its_top_and_there_is_a_way_back(site, browser, 
         browser.click(link)
         browser.lists("#rows a", ids)
         assert browser.value("scrollY") == 0
+
+
+def test_one_key_turns_page_after_page(site, browser, visit):
+    site.run(many(site.world))
+    visit()
+    ActionChains(browser.driver).send_keys(Keys.TAB, Keys.ENTER).perform()
+    browser.lists("#rows a", IDS[50:100])
+    ActionChains(browser.driver).send_keys(Keys.ENTER).perform()
+    browser.lists("#rows a", IDS[100:])
+
+
+def test_back_leaves_a_search_in_one_step_and_stays_on_the_site(site, browser, visit):
+    for id in "apple", "pear":
+        site.run(site.world.add(id))
+    visit()
+    browser.one("#find").send_keys("app")
+    browser.shows("#showing", "“app”")
+    assert browser.texts("#matches") == ["1 match"]
+    browser.driver.back()
+    browser.lists("#rows a", ["apple", "pear"])
+    assert browser.texts("#find", "value") == [""]
 
 
 def test_back_restores_the_search_the_page_and_the_place_in_it(site, browser, visit):

@@ -4,7 +4,8 @@ import pytest
 
 from idleness import Policy
 from idleness.durations import HOUR
-from tests.page.site import a_morning, flagged
+from tests.page.site import a_dev_server, a_morning, flagged
+from tests.service.processes import eventually
 from tests.service.served import READER
 
 MARKUP = '<img src=x onerror="document.title=1">&amp; #?/%'
@@ -15,7 +16,8 @@ def test_it_shows_nothing_without_a_token_and_puts_that_in_no_url(site, browser)
     browser.requested()
     for wrong in "a-guess", site.world.tokens["w"]:
         browser.sign_in(site.url, wrong)
-        browser.shows("#trouble", "neither the admin's token nor the reader's")
+        browser.shows("#refusal", "neither the admin's token nor the reader's")
+        assert 0 <= browser.box("#token")["top"] - browser.box("#refusal")["bottom"] < 30  # Above a keyboard.
         assert browser.texts("#fleet") == []
     browser.sign_in(site.url, site.token)
     browser.one("#rows a").click()
@@ -74,10 +76,10 @@ def test_a_flagged_workspace_says_what_failed_and_what_to_do_and_can_be_retried(
     assert "It sleeps" not in browser.texts("#verdict")[0]
 
     browser.click("Retry")
-    browser.lists("#troubles", [])
-    browser.shows("#verdict", "It sleeps in 15m.")
-    site.advance("15m")
-    browser.shows("h1", "asleep")
+    eventually(lambda: site.world.runtime.stopped)
+    browser.refresh()
+    browser.lists("#answer", ["It is asleep."])
+    assert (browser.texts("#troubles"), site.world.runtime.stopped) == ([], {"w"})
 
 
 def test_the_list_tells_of_failing_sleeps_and_of_the_next_attempt(site, browser, visit):
@@ -128,6 +130,35 @@ def test_users_names_stay_text(site, browser, visit):
     browser.click("Sleep")
     browser.shows("#answer", "work is in flight")
     assert browser.value("document.images.length") == 0
+
+
+def test_a_name_cannot_turn_a_sentence_round(site, browser, visit):
+    site.run(site.world.add("w", name="a\u202eb"))
+    site.run(site.world.workspaces.hold("w", "a\u202eb", 60_000))
+    visit("id=w")
+    browser.shows("#verdict", r"a hold (a\u202eb) for 0s")
+    assert "\u202e" not in browser.value("document.body.innerText") + "".join(browser.notes())
+
+
+def test_what_is_kept_and_then_what_was_lost_are_shown(site, browser, visit):
+    site.run(a_dev_server(site.world))
+    visit("id=w")
+    assert browser.texts("#kept p") == [
+        "It is frozen, because a stop would lose a server.",
+        'With may_lose = ["server"] it would be stopped instead.',
+    ]
+    assert browser.notes(".span.kept") == ["a server (`vite`) no longer holds, but a stop would end it"]
+    assert browser.texts("#lost") == []
+
+    site.run(site.world.controller.admin.record_stop("w", "saved"))
+    browser.refresh()
+    assert browser.texts("#lost p") == [
+        "Its latest loss was 0s ago, by a stop made outside: a server (`vite`)."
+    ]
+    assert browser.notes(".span.lost") == ["lost by a stop made outside: a server (`vite`)"]
+    assert (browser.texts("#kept"), browser.texts("summary .lost")) == ([], ["lost"])
+    browser.click("Workspaces")
+    browser.shows("#rows", "Stops that have lost something: 1")
 
 
 def test_an_outage_of_the_store_is_shown_and_passes_by_itself(site, browser, visit):

@@ -46,6 +46,19 @@ def test_the_arrow_keys_read_it_span_by_span(site, browser, visit):
     assert browser.texts(".caption")[0].endswith("a tool call for 3m")
 
 
+def test_the_arrow_keys_pass_calls_that_start_in_one_millisecond(site, browser, visit):
+    site.run(site.world.add("w"))
+    site.run(site.world.observe(*(Opened(key, "acp_tool_call") for key in "abc")))
+    visit("id=w")
+    browser.one(".scroller").send_keys(*[Keys.RIGHT] * 3)
+    browser.refresh()
+    assert [each.endswith("chosen") for each in browser.texts(".span.lease", "className")] == [
+        False,
+        False,
+        True,
+    ]
+
+
 def test_a_lease_that_holds_again_after_a_restart_is_not_drawn_as_lapsed(site, browser, visit):
     async def story(world):
         await world.add("w")
@@ -85,7 +98,8 @@ def test_a_forced_sleep_passes_no_gate(site, browser, visit):
     site.run(site.world.controller.sleep("w", force=True))
     visit("id=w")
     assert browser.notes(".span.mark") == [
-        "a sleep was forced: the gates were overridden, though a turn is open; that ended a turn"
+        "a sleep was forced: the gates were overridden, though a turn is open; that ended a turn",
+        "lost by a sleep, by force: a turn",
     ]
     browser.one("summary").click()
     assert browser.texts("details td:nth-child(2)") == ["overridden", "committed"] * 3

@@ -54,6 +54,21 @@ async def test_a_workspace(api, change):
     assert api.runtime.stopped == {"a", "c"}
 
 
+@pytest.mark.parametrize("change", ["cut short", "a setting of a later release"])
+async def test_it_needs_attention_from_when_it_is_first_read_until_it_is_mended(api, change):
+    await api.controller.sleep("bad")
+    body = (await api.get("bad")).to_json()
+    damage(api, "workspace_records", DAMAGE[change], "bad")
+    screen = await api.ok("GET", "/v1/page/fleet")
+    assert (screen["counts"]["flagged"], screen["counts"]["asleep"]) == (1, 0)
+    assert screen["totals"].startswith("2 awake (2 idle), 1 unreadable;")
+    assert (await api.ok("GET", "/v1/page/fleet?show=flagged"))["unreadable"] == ["bad"]
+
+    damage(api, "workspace_records", f"body = '{body}'", "bad")
+    assert (await api.ok("GET", "/v1/page/fleet?show=flagged"))["unreadable"] == []
+    assert (await api.ok("GET", "/v1/summary"))["flagged"] == 0
+
+
 async def test_a_listing_of_nothing_but_such_rows_ends_and_can_be_continued(api, monkeypatch):
     monkeypatch.setattr("idleness.controller.repository.MAX_UNREADABLE", 2)
     for id in "a", "bad":
@@ -62,6 +77,7 @@ async def test_a_listing_of_nothing_but_such_rows_ends_and_can_be_continued(api,
         "workspaces": [],
         "unreadable": ["a", "bad"],
         "next": "bad",
+        "matches": None,
     }
     assert len((await api.ok("GET", "/v1/workspaces?after=bad"))["workspaces"]) == 1
 

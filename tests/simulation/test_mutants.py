@@ -116,7 +116,7 @@ def test_an_alarm_that_feeds_no_due_time_never_rings(monkeypatch, caught):
 
 def test_without_delivery_a_wake_up_is_missed(monkeypatch, caught):
     async def never(*_):
-        pass
+        await asyncio.sleep(5)  # Or the chore, which stays due, would spin.
 
     monkeypatch.setattr(chores, "deliver", never)
     assert caught(Promise.WAKE_UP_IS_DELIVERED)

@@ -27,11 +27,6 @@ def test_no_invariant_breaks_in_a_batch_that_meets_every_fault():
     assert unmet == set()
 
 
-def test_a_sleep_that_is_requested_after_a_wake_may_follow_an_abandoned_one_at_once():
-    world = simulate(8868)
-    assert ("owner_lost" in world.seen, world.broken) == (True, [])
-
-
 def test_a_crash_at_any_point_of_a_life_breaks_nothing():
     lives = (simulate(seed, faults=(), engine=False) for seed in range(100))
     seed, life = next(

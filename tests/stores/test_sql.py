@@ -203,3 +203,11 @@ async def test_of_links_between_tasks_that_would_close_a_loop_one_is_refused(rep
         ]
         ends = await asyncio.gather(*links, return_exceptions=True)
         assert sorted(type(end).__name__ for end in ends) == ["Invalid", *["Task"] * (len(ids) - 1)]
+
+
+async def test_a_workspace_that_cannot_be_read_is_flagged_in_the_counts(store):
+    await store.commit([Workspace("bad", "service", "box", 0, 0)])
+    await run_sql(store, "UPDATE workspace_records SET body = '{'")
+    with pytest.raises(UnreadableRecord):
+        await store.get(Workspace, "bad")
+    assert [(each.attention, each.count) for each in await store.tally()] == [("unreadable", 1)]

@@ -16,7 +16,7 @@ from idleness_adapters.text.explaining import in_brief
 @json_option
 @on_fleet
 async def retry(fleet: Fleet, settings: Settings, workspace: str | None, as_json: bool) -> None:
-    """Clear a workspace's flag, its failures and its back-off, so that it is tried again.
+    """Clear a workspace's flag, its failures and its back-off, and try again what failed.
 
     \b
     Example:

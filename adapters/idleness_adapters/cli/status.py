@@ -11,15 +11,17 @@ from idleness.durations import format_duration
 from idleness_adapters.cli.common import json_option, name_unreadable, on_fleet, print_json, print_table
 from idleness_adapters.cli.settings import Settings, with_settings
 from idleness_adapters.fleet.local import Fleet
-from idleness_adapters.text import explaining
+from idleness_adapters.text import counts, explaining
 from idleness_adapters.text.views import WorkspaceView
 
+_MISSING = "missing"
 _COLUMNS: dict[str, Callable[[WorkspaceView], object]] = {
     "WORKSPACE": lambda view: view.id,
     "STATE": explaining.condition,
     "FOR": lambda view: format_duration(view.now - view.state_since),
     "SLEEPS": lambda view: view.sleeps,
     "SLEPT": lambda view: format_duration(view.slept_for),
+    "LOSSES": lambda view: view.losses or "",
     "NAME": lambda view: view.name or "",
     "AGENT": lambda view: explaining.agent(view.agent),
     "FOLDER": explaining.folder,
@@ -34,7 +36,9 @@ _COLUMNS: dict[str, Callable[[WorkspaceView], object]] = {
     "--search", default="", metavar="WORDS", help="Only those with these in their id, name or labels."
 )
 @click.option("--label", "labels", multiple=True, metavar="KEY=VALUE", help="Only those with this label.")
-@click.option("--state", type=click.Choice([*map(str, State)]), help="Only workspaces in this state.")
+@click.option(
+    "--state", type=click.Choice([*map(str, State), _MISSING]), help="Only workspaces in this state."
+)
 @click.option("--working/--idle", default=None, help="Only the awake ones that something holds, or the rest.")
 @click.option("--flagged", is_flag=True, help="Only workspaces that need attention.")
 @click.option(
@@ -68,15 +72,18 @@ async def status(
       idleness status --search 'zebra migration' --label team=payments
     """
     selection = Selection(
-        state=State(state) if state else None,
+        state=State(state) if state and state != _MISSING else None,
+        missing=state == _MISSING if state else None,
         working=working,
         flagged=flagged,
         labels=[*map(_key_and_value, labels)],
         text=search,
         ended=None if show_ended else False,
     )
-    views = await fleet.workspaces(selection, limit=limit)
     summary = await fleet.summary()
+    views = await fleet.workspaces(selection, limit=limit)
+    if views.unreadable:  # Reading them has flagged them.
+        summary = await fleet.summary()
     name_unreadable("workspace", views.unreadable)
     # What was observed of a proxy is of most interest once it has ended.
     ended = (
@@ -95,8 +102,10 @@ async def status(
         columns = [[name, *map(cell, views)] for name, cell in _COLUMNS.items()]
         print_table([*zip(*(each for each in columns if set(each[1:]) != {""}), strict=True)])
         more = views.next and await fleet.workspaces(selection, after=views.next, limit=1)
+        if search or labels:
+            click.echo(f"{counts.matches(await fleet.count(selection) if more else len(views))}.")
         click.echo(f"These are the first {len(views)}: search, or raise --limit.\n" if more else "")
-    elif search or labels or state or flagged or working is not None:
+    elif (search or labels or state or flagged or working is not None) and not views.unreadable:
         click.echo("No workspace matches.\n")
     for line in _totals(summary, freed, would):
         click.echo(line)
@@ -120,10 +129,8 @@ def _observed(views: Sequence[WorkspaceView]) -> dict[str, Any] | None:
 
 
 def _totals(summary: Summary, freed: int | None, would: dict[str, Any] | None) -> Iterator[str]:
-    counts = {**summary.states, "ended": summary.ended}
-    split = {State.AWAKE.value: f" ({summary.idle} idle)"}
-    if listed := [f"{count} {name}{split.get(name, '')}" for name, count in counts.items() if count]:
-        yield f"{', '.join(listed)}; {format_duration(summary.slept_for)} slept in all."
+    if totals := counts.totals(summary):
+        yield f"{totals}."
     if freed:
         yield f"Sleep is saving {explaining.size(freed)} now."
     if summary.flagged:

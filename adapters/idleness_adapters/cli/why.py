@@ -36,10 +36,14 @@ async def why(fleet: Fleet, settings: Settings, workspace: str | None, as_json: 
         said.state,
         said.verdict,
         *(f"  - {each}" for each in said.blockers),
+        *said.kept,
         *said.remarks,
+        *said.lost,
         *said.troubles,
     ]
     if troubles.may_retry(view):
         lines.append(f"To retry: idleness retry {shlex.quote(view.id)}")
+    if troubles.may_delete(view):
+        lines.append(f"To delete its record: idleness delete {shlex.quote(view.id)}")
     for line in filter(None, [*lines, *map(history.last_run, runs[:1])]):
         click.echo(plain(line))

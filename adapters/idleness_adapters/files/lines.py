@@ -1,6 +1,7 @@
 """Reading JSON Lines as people save them."""
 
 import json
+import re
 from collections.abc import Iterator
 from functools import partial
 from typing import Any
@@ -11,6 +12,7 @@ from idleness import Invalid
 
 LONGEST_LINE = 2**26
 """In characters."""
+_STRINGS = re.compile(r'"(?:[^"\\]++|\\.?)*+"?')
 
 
 def read_lines(path: str, *, cut_off: bool = False) -> Iterator[tuple[str, Any]]:
@@ -30,10 +32,16 @@ def read_lines(path: str, *, cut_off: bool = False) -> Iterator[tuple[str, Any]]
             try:
                 value = json.loads(line.removeprefix("\ufeff"))  # Joined files keep their marks.
             except (ValueError, RecursionError) as error:
-                if cut_off and line.lstrip().startswith("{") and number > 1 and not file.read(4096).strip():
+                if cut_off and number > 1 and _is_cut_off(line):
                     return
                 raise Invalid(place, _problem(line, error)) from None
             yield place, value
+
+
+def _is_cut_off(line: str) -> bool:
+    """It has neither its newline, which only the last line can lack, nor its last brace."""
+    bare = _STRINGS.sub("", line).lstrip()
+    return not line.endswith("\n") and bare.startswith("{") and bare.count("{") > bare.count("}")
 
 
 def _problem(line: str, error: Exception) -> str:

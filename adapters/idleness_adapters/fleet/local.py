@@ -17,6 +17,7 @@ from idleness import (
     Run,
     Selection,
     SleepController,
+    SleepRefused,
     State,
     Workspace,
 )
@@ -34,7 +35,9 @@ from idleness_adapters.files.home import Home
 from idleness_adapters.fleet.housekeeping import gc, proxy_owner, retire_dead_proxies
 from idleness_adapters.processes.memory import held_by, swap_frees_memory, under
 from idleness_adapters.processes.programs import still_runs
-from idleness_adapters.text import sentences
+from idleness_adapters.text import sentences, troubles
+from idleness_adapters.text.counts import MOST_COUNTED
+from idleness_adapters.text.explaining import RUNS
 from idleness_adapters.text.views import Alarm, Holds, WorkspaceView
 
 _POLL, _POLL_OURS = SECOND // 20, SECOND // 4
@@ -44,7 +47,7 @@ _PASSING = frozenset(each for each in Cause if each.passes)
 FEW = 100
 """Up to this many awake workspaces are told apart, as working or idle, by a fresh verdict on each.
 
-More go by the reason that was stored with their last write or sweep, which knows of no new child task.
+More are counted by their stored reason, which is true for as long as their owner runs.
 """
 
 
@@ -58,7 +61,10 @@ class Fleet(Protocol):
     async def workspaces(
         self, selection: Selection | None = None, *, after: str | None = None, limit: int = 100
     ) -> Listing[WorkspaceView]:
-        """In the order of their ids."""
+        """In the order of their ids, but for the exact matches of a search, which come first."""
+
+    async def count(self, selection: Selection) -> int:
+        """It stops at one more than `MOST_COUNTED`."""
 
     async def workspace(self, id: str) -> WorkspaceView: ...
 
@@ -79,7 +85,8 @@ class Fleet(Protocol):
     async def wake(self, id: str) -> WorkspaceView:
         """Return once it is awake. Raises `Refused` if an attempt fails."""
 
-    async def retry(self, id: str) -> Run: ...
+    async def retry(self, id: str) -> Run:
+        """Clear its failures, and ask again for the sleep or the wake that failed."""
 
     async def pause(self, paused: bool) -> None: ...
 
@@ -119,7 +126,11 @@ class LocalFleet(Fleet):
             return summary
         awake = await self.controller.workspaces.page(Selection(state=State.AWAKE), limit=FEW)
         held = [(await self.controller.judge(each)).reason.holds for each in awake if not each.missing]
-        return replace(summary, working=held.count(True), idle=held.count(False))
+        if awake.unreadable:  # Reading them has flagged them.
+            summary = await self.controller.summary()
+        working, idle = held.count(True), held.count(False)
+        conditions = {**summary.conditions, "working": working, "idle": idle}
+        return replace(summary, working=working, idle=idle, conditions=conditions)
 
     async def workspaces(
         self, selection: Selection | None = None, *, after: str | None = None, limit: int = 100
@@ -132,19 +143,25 @@ class LocalFleet(Fleet):
         await self.retire_dead_proxies()
         return await self.controller.usage(first, last, by)
 
+    async def count(self, selection: Selection) -> int:
+        return len(await self._page(selection, None, MOST_COUNTED + 1))
+
     async def _page(self, selection: Selection, after: str | None, limit: int) -> Listing[Workspace]:
+        """Whatever the stored reason says, none is listed as working or idle against its fresh verdict."""
         controller = self.controller
-        by_verdict = selection.working is not None and selection.state in (None, State.AWAKE)
-        if not by_verdict or (await controller.summary()).states[State.AWAKE] > FEW:
+        if selection.working is None or selection.state not in (None, State.AWAKE):
             return await controller.workspaces.page(selection, after=after, limit=limit)
-        either = dataclasses.replace(selection, state=State.AWAKE, working=None)
-        awake = await controller.workspaces.page(either, after=after, limit=FEW)
+        if (await controller.summary()).states[State.AWAKE] > FEW:
+            awake = await controller.workspaces.page(selection, after=after, limit=limit)
+        else:
+            either = dataclasses.replace(selection, state=State.AWAKE, working=None)
+            awake = await controller.workspaces.page(either, after=after, limit=FEW + 1 if limit else 0)
         found = [
             each
             for each in awake
             if not each.missing and (await controller.judge(each)).reason.holds == selection.working
         ][:limit]
-        return Listing(found, awake.unreadable, found[-1].id if 0 < len(found) == limit else None)
+        return Listing(found, awake.unreadable, found[-1].id if 0 < len(found) == limit else awake.next)
 
     async def workspace(self, id: str) -> WorkspaceView:
         await self.retire_dead_proxies()
@@ -232,8 +249,14 @@ class LocalFleet(Fleet):
         return None
 
     async def retry(self, id: str) -> Run:
-        await self._owned(id)
-        return await self.controller.admin.retry(id)
+        view, runs = await self.view(await self._owned(id)), await self.controller.runs(id, limit=RUNS)
+        run, failed = await self.controller.admin.retry(id), troubles.to_retry(view, runs)
+        if failed is Kind.WAKE and not view.wake_owed:
+            await self.controller.request_wake(id)
+        elif failed is Kind.SLEEP and troubles.was_asked_for(runs):  # The scheduler takes up any other.
+            with suppress(SleepRefused):
+                await self.controller.request_sleep(id)
+        return run
 
     async def pause(self, paused: bool) -> None:
         await self.controller.admin.pause(paused)
@@ -329,4 +352,5 @@ def _measured(view: WorkspaceView, workspace: Workspace) -> WorkspaceView:
 
 def wake_failed(run: Run) -> Refused:
     failed = f"the wake failed: {sentences.failure(run)}; the log names run {run.id}"
-    return Refused(f"{failed}. {sentences.obstacle(run.reason)}" if run.reason else failed)
+    advice = sentences.obstacle(run.reason) if run.reason else "`idleness why` says what to do."
+    return Refused(f"{failed}. {advice}")

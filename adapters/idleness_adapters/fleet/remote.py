@@ -48,19 +48,12 @@ class RemoteFleet(Fleet):
     async def workspaces(
         self, selection: Selection | None = None, *, after: str | None = None, limit: int = 100
     ) -> Listing[WorkspaceView]:
-        chosen = selection or Selection()
-        query = {
-            "state": chosen.state,
-            "working": chosen.working,
-            "flagged": chosen.flagged or None,
-            "ended": chosen.ended,
-            "label": [f"{key}={value}" for key, value in chosen.labels],
-            "q": chosen.text or None,
-            "after": after or None,
-            "limit": limit,
-        }
-        given = {name: value for name, value in query.items() if value is not None}
-        return await self._list(WorkspaceView, "workspaces", "/v1/workspaces", given)
+        query = _query(selection or Selection(), after=after or None, limit=limit)
+        return await self._list(WorkspaceView, "workspaces", "/v1/workspaces", query)
+
+    async def count(self, selection: Selection) -> int:
+        answer = await self._ask("GET", "/v1/workspaces", params=_query(selection, limit=0, count=True))
+        return int(_part(answer, "matches"))
 
     async def workspace(self, id: str) -> WorkspaceView:
         return _read(WorkspaceView, await self._ask("GET", workspace_path(id)))
@@ -135,6 +128,19 @@ class RemoteFleet(Fleet):
             return await self._client.request(method, path, **options)
         except httpx.HTTPError as error:
             raise unreachable(self._client, error) from error
+
+
+def _query(chosen: Selection, **more: object) -> dict[str, Any]:
+    query = {
+        "state": chosen.state,
+        "working": chosen.working,
+        "flagged": chosen.flagged or None,
+        "ended": chosen.ended,
+        "missing": chosen.missing,
+        "label": [f"{key}={value}" for key, value in chosen.labels],
+        "q": chosen.text or None,
+    }
+    return {name: value for name, value in (query | more).items() if value is not None}
 
 
 def _success(response: httpx.Response) -> dict[str, Any]:

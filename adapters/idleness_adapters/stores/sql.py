@@ -3,6 +3,7 @@
 import json
 import re
 from collections.abc import Iterable, Sequence
+from contextlib import suppress
 from operator import attrgetter
 from typing import Any, NamedTuple, Self, TypeAlias, cast
 
@@ -11,10 +12,12 @@ from pydantic import ValidationError
 
 from idleness.durations import Instant
 from idleness.errors import Conflict, Invalid, StoreError, UnreadableRecord
+from idleness.policy import Policy
 from idleness.ports import Store
 from idleness.records.events import WorkspaceEvent
 from idleness.records.queries import INDEXED, Hints, Lane, Query, R, Record, Snapshot, Switch, Tally, Total
 from idleness.records.runs import Run
+from idleness.records.schedule import Attention
 from idleness.records.selection import search_terms
 from idleness.records.tasks import Task
 from idleness.records.usage import AMOUNTS, UsageDay, UsageSum
@@ -44,6 +47,7 @@ _LONGEST_KEY = 1024
 """In bytes. PostgreSQL limits the size of an index entry."""
 _REMEMBERED = 128
 _LATEST = 2**63 - 1
+_DEFAULTS = Policy()
 
 _KINDS = {table: kind for kind, table in TABLES.items()}
 _COLUMNS = {kind: ("id", "version", "body", *INDEXED[kind]) for kind in TABLES}
@@ -116,7 +120,9 @@ class SqlStore(Store):
         if row is None:
             return None
         body, written = self._written.get((kind, id), (None, None))
-        return cast("R", replace(written, version=row[1])) if body == row[2] else _record(kind, row)
+        if body == row[2]:
+            return cast("R", replace(written, version=row[1]))
+        return (await self._records(kind, [row]))[0]
 
     async def find(self, query: Query[R]) -> list[R]:
         hints = query.hints or Hints({}, None, ())
@@ -126,13 +132,13 @@ class SqlStore(Store):
         if not _all_storable(keys) or any(map(_UNSTORABLE.search, hints.containing)):
             return []
         database, (rest, arguments) = await self._open(), self._conditions(query, hints)
-        select = f"SELECT id, version, body, {query.order} FROM {TABLES[query.kind]}"
+        select = f"SELECT id, version, body, {_flag(query.kind)}, {query.order} FROM {TABLES[query.kind]}"
         if query.hints:
             rows = await database.scan(f"{select} WHERE id IN (SELECT id FROM listing {rest})", arguments)
             rows = sorted(rows, key=lambda row: row[0], reverse=query.descending)
         else:
             rows = await database.fetch(f"{select} {rest}", arguments)
-        return [_record(query.kind, row, (row[3], row[0])) for row in rows]
+        return await self._records(query.kind, rows)
 
     async def commit(self, put: Sequence[Record], delete: Sequence[Record] = ()) -> None:
         writes = [_Write((type(record), record.id), record.version, _row(record)) for record in put]
@@ -174,6 +180,31 @@ class SqlStore(Store):
         sql = _USAGE.format(position=database.position, skipped=len(key))
         rows = await database.scan(sql, ["\n", key, f"{key}null\n", first, last, closed_before])
         return [(day, json.loads(label), [*map(int, sums)]) for day, label, *sums in rows]
+
+    async def _records(self, kind: type[R], rows: Sequence[Row]) -> list[R]:
+        """A workspace that cannot be read cannot be written, so whoever finds that out flags its row."""
+        records = []
+        for row in rows:
+            try:
+                record = _record(kind, row)
+            except UnreadableRecord:
+                if kind is Workspace:
+                    await self._set_flag(row, Attention.UNREADABLE)
+                raise
+            if isinstance(record, Workspace):
+                if not _has_known_settings(record):
+                    await self._set_flag(row, Attention.UNREADABLE)
+                elif row[3] == Attention.UNREADABLE:
+                    await self._set_flag(row, record.attention)  # It has been mended.
+            records.append(record)
+        return records
+
+    async def _set_flag(self, row: Row, flag: Attention | None) -> None:
+        if row[3] != flag:
+            update = f"UPDATE {TABLES[Workspace]} SET attention = ? WHERE id = ? AND version = ?"
+            with suppress(StoreError), anyio.CancelScope(shield=True):
+                async with self.database.transaction() as sql:
+                    await sql.fetch(update, [flag and flag.value, row[0], row[1]])
 
     def _remember(self, record: Record, write: _Write) -> None:
         """A run's gates read what it has just written. If the text is still the same, so is its meaning."""
@@ -226,7 +257,7 @@ class SqlStore(Store):
     async def _read_batch(self, keys: Sequence[_Key]) -> list[Row | None]:
         database, found = await self._open(), {}
         for kind in {kind: None for kind, _ in keys}:
-            select = f"SELECT id, version, body FROM {TABLES[kind]} WHERE id {database.among}"
+            select = f"SELECT id, version, body, {_flag(kind)} FROM {TABLES[kind]} WHERE id {database.among}"
             for row in await database.fetch(select, [[id for each, id in keys if each is kind]]):
                 found[kind, row[0]] = row
         return [found.get(key) for key in keys]
@@ -305,8 +336,22 @@ def _all_storable(values: Iterable[str | int | None]) -> bool:
     return True
 
 
-def _record(kind: type[R], row: Row, position: tuple[str | int, str] | None = None) -> R:
+def _flag(kind: type) -> str:
+    return "attention" if kind is Workspace else "NULL"
+
+
+def _has_known_settings(workspace: Workspace) -> bool:
+    try:
+        _DEFAULTS.overridden(workspace.registration.policy)
+    except ValidationError:
+        return False
+    return True
+
+
+def _record(kind: type[R], row: Row) -> R:
+    """From its id, version, body, flag and, in a listing, the value by which that is ordered."""
     id, version, body = row[0], row[1], row[2]
+    position = (row[4], id) if len(row) > 4 else None
     try:
         record = kind.from_json(body)
     except ValidationError:

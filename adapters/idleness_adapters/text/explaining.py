@@ -42,6 +42,9 @@ class Explanation(Value):
     blockers: tuple[str, ...] = ()
     remarks: tuple[str, ...] = ()
     troubles: tuple[str, ...] = ()
+    kept: tuple[str, ...] = ()
+    """What a stop would lose, what is done to keep it, and what would let it go."""
+    lost: tuple[str, ...] = ()
 
 
 def explain(view: WorkspaceView, runs: Sequence[Run]) -> Explanation:
@@ -49,13 +52,13 @@ def explain(view: WorkspaceView, runs: Sequence[Run]) -> Explanation:
     if view.ended:
         return Explanation(
             f"The proxy of {view.id} has ended.",
-            remarks=(*_of_its_losses(view, runs), *_of_its_processes(view)),
+            remarks=(*_of_its_processes(view),),
+            lost=(*_of_its_losses(view, runs),),
         )
     remarks = (
         *_of_its_sleep(view),
         *_of_its_times(view),
         *_of_its_past(view, runs),
-        *_of_its_losses(view, runs),
         *_of_its_processes(view),
     )
     if view.cause is Cause.MISSING:
@@ -63,7 +66,10 @@ def explain(view: WorkspaceView, runs: Sequence[Run]) -> Explanation:
     else:
         state = f"{view.id} has been {view.state} for {format_duration(view.now - view.state_since)}."
     verdict = sentences.verdict(view.verdict) if view.may_sleep else ""
-    return Explanation(state, verdict, (*_blockers(view),), remarks, (*troubles.in_full(view, runs),))
+    kept, lost = (*_of_what_is_kept(view),), (*_of_its_losses(view, runs),)
+    return Explanation(
+        state, verdict, (*_blockers(view),), remarks, (*troubles.in_full(view, runs),), kept, lost
+    )
 
 
 def in_brief(view: WorkspaceView) -> str:
@@ -74,8 +80,10 @@ def in_brief(view: WorkspaceView) -> str:
         if view.verdict.reason is Reason.STOP_WOULD_LOSE:
             limits = [each.limit for each in view.verdict.blockers]
             found += _what_is_kept(view, None if None in limits else latest(*limits))
+    elif view.sleep_asked:
+        found.append("a sleep has been asked for")
     elif view.may_sleep and view.hindrances:
-        found.append(f"it stays awake, because {_hindrances(view)}")
+        found.append(f"it stays awake{_until_forced(view)}, because {_hindrances(view)}")
     elif view.sleeps_at is not None:
         found.append(_next_sleep(view, view.sleeps_at))
     elif _depth(view) is Depth.FROZEN:
@@ -83,6 +91,8 @@ def in_brief(view: WorkspaceView) -> str:
         found += _what_is_kept(view, view.stops_at)
     elif view.memory_freed:
         found.append(f"stopped, which freed {size(view.memory_freed)}")
+    if view.forced_at is not None and view.verdict.reason.holds:
+        found.append(_forced(view, view.forced_at))
     if view.alarms and view.state is State.ASLEEP:
         found.append(f"an alarm rings in {_left(view, view.alarms[0].at)}")
     return "; ".join(found)
@@ -163,7 +173,17 @@ def _hindrances(view: WorkspaceView) -> str:
     return ", and ".join(_HINDRANCES[each] for each in view.hindrances)
 
 
+def _forced(view: WorkspaceView, at: Instant) -> str:
+    return f"max_awake forces it to sleep in {_left(view, at)}"
+
+
+def _until_forced(view: WorkspaceView) -> str:
+    """No hindrance outlasts `max_awake`."""
+    return "" if view.forced_at is None else f" until {_forced(view, view.forced_at)}"
+
+
 def _next_sleep(view: WorkspaceView, at: Instant) -> str:
+    at = min(at, view.forced_at or at)
     if view.now - at > _LATE:
         return f"its sleep is {format_duration(view.now - at)} overdue"
     when = f"in {_left(view, at)}" if at > view.now else "now"
@@ -182,8 +202,10 @@ def _blockers(view: WorkspaceView) -> Iterator[str]:
 def _of_its_sleep(view: WorkspaceView) -> Iterator[str]:
     if view.hindrances:
         lead = "Even once that ends, it" if view.verdict.reason.holds else "It"
-        yield f"{lead} will stay awake, because {_hindrances(view)}."
-    if view.sleeps_at is not None:
+        yield f"{lead} will stay awake{_until_forced(view)}, because {_hindrances(view)}."
+    if view.sleep_asked:
+        yield "A sleep has been asked for."
+    elif view.sleeps_at is not None:
         yield f"{_next_sleep(view, view.sleeps_at).capitalize()}."
         if view.now - view.sleeps_at > _LATE:
             yield "Its proxy or service may not be running, or may be at one of its limits."
@@ -191,22 +213,50 @@ def _of_its_sleep(view: WorkspaceView) -> Iterator[str]:
         yield f"No longer holding: {sentences.lapses(view.verdict.lapsed)}."
     if view.may_sleep and not view.sessions and view.verdict.reason is Reason.TURN_UNKNOWN:
         yield "It stays awake until something reports on it, as `idleness run --server` does."
-    if view.choice and _depth(view):
-        yield f"It is {sentences.choice(view.choice)}."
-    elif view.choice and view.may_sleep and sentences.is_notable(view.choice) and not _is_kept_awake(view):
-        yield f"As things stand it would be {sentences.choice(view.choice)}."
-    is_kept = _is_kept_awake(view) or (view.choice and view.choice.depth is Depth.FROZEN)
-    if is_kept and (setting := _setting_that_lets_go(view)):
-        yield f"With {setting} it would be stopped instead."
+    if not _keeps_something(view):
+        yield from _of_its_depth(view)
     if view.wake_owed and not view.state.running and view.state is not State.WAKING:
         yield "A wake has been asked for."
+
+
+def _of_its_depth(view: WorkspaceView) -> Iterator[str]:
+    if view.choice and _depth(view):
+        yield f"It is {sentences.choice(view.choice)}."
+    elif view.choice and _is_kept_awake(view):
+        yield f"It is kept awake, because a stop would lose {sentences.losses(view.choice.losses)}."
+    elif view.choice and view.may_sleep and sentences.is_notable(view.choice):
+        yield f"As things stand it would be {sentences.choice(view.choice)}."
+
+
+def _of_what_is_kept(view: WorkspaceView) -> Iterator[str]:
+    if _keeps_something(view):
+        yield from _of_its_depth(view)
+        if setting := _setting_that_lets_go(view):
+            yield f"With {setting} it would be stopped instead."
+
+
+def _keeps_something(view: WorkspaceView) -> bool:
+    choice = view.choice
+    return bool(choice and choice.losses and (choice.depth is Depth.FROZEN or _is_kept_awake(view)))
 
 
 def _is_kept_awake(view: WorkspaceView) -> bool:
     return view.may_sleep and any(each.reason in _NO_WORK for each in view.verdict.blockers)
 
 
+def unsaved(view: WorkspaceView, runs: Sequence[Run]) -> str | None:
+    """If it went down by itself, as in a crash. A proxy's agent keeps its own conversations."""
+    ends = (Kind.SLEEP, Kind.OUTSIDE_STOP)
+    last = next((each for each in runs if each.kind in ends and each.phase is Phase.COMPLETED), None)
+    bare = _depth(view) is Depth.STOPPED and view.snapshot is None and not view.folder
+    if bare and last and last.kind is Kind.OUTSIDE_STOP:
+        return "It went down without a snapshot, so nothing was saved but what its own disk has kept."
+    return None
+
+
 def _of_its_losses(view: WorkspaceView, runs: Sequence[Run]) -> Iterator[str]:
+    if sentence := unsaved(view, runs):
+        yield sentence
     if run := next((each for each in runs if each.lost), None):
         ago = format_duration(view.now - run.at)
         yield f"Its latest loss was {ago} ago, by {history.title(run)}: {sentences.lost(run.lost)}."
@@ -217,8 +267,8 @@ def _of_its_losses(view: WorkspaceView, runs: Sequence[Run]) -> Iterator[str]:
 def _of_its_times(view: WorkspaceView) -> Iterator[str]:
     if view.stops_at is not None:
         yield f"It will be stopped in {_left(view, view.stops_at)}."
-    if view.forced_at is not None:
-        yield f"max_awake forces it to sleep in {_left(view, view.forced_at)}."
+    if view.forced_at is not None and not view.hindrances:
+        yield f"{_forced(view, view.forced_at)}."
     if view.timer_at and view.timer_at > view.now and view.choice and view.choice.depth is Depth.FROZEN:
         yield f"Its agent's timer rings in {_left(view, view.timer_at)}, and it will be awake for that."
     for alarm in view.alarms:

@@ -67,6 +67,8 @@ def failure(action: Action | None, category: Category) -> str:
 
 def outcome(run: Run) -> str:
     """As `sentences.outcome`, but with no code in it."""
+    if run.kind is Kind.RETRY:
+        return "its flag, its failures and its back-off were cleared"
     if not run.failure:
         return sentences.outcome(run)
     cause = f"; {sentences.cause(run.reason)}" if run.reason else ""
@@ -74,6 +76,9 @@ def outcome(run: Run) -> str:
 
 
 def phase(run: Run) -> str:
+    """A run that only changes the record has achieved nothing, so it is not called completed."""
+    if run.checkpoint is Action.RECORD:
+        return "recorded"
     return "under way" if run.phase in (Phase.ADMITTED, Phase.STARTED) else run.phase
 
 

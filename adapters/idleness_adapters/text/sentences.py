@@ -104,7 +104,7 @@ _GROUNDS = {
 CAUSES: dict[str, tuple[str, str]] = {
     Cause.UNREACHABLE: ("its engine cannot be reached", "it is tried again by itself"),
     Cause.FORBIDDEN: ("its engine refuses the service", "grant what the log names"),
-    Cause.MISSING: ("it is gone, or has lost its label", "bring it back, or delete it here"),
+    Cause.MISSING: ("it is gone, or has lost its label", "bring it back, or delete its record"),
     Cause.REMOVED_ON_STOP: ("a stop would remove the container and its files", "create it without --rm"),
     Cause.TEMPORARY_MOUNT: (
         "a stop would empty a tmpfs or an emptyDir that may hold work",

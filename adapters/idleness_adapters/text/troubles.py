@@ -3,9 +3,11 @@
 from collections.abc import Iterator, Sequence
 
 from idleness.durations import Instant, format_duration
+from idleness.errors import Cause
 from idleness.records.outlook import Hindrance
-from idleness.records.runs import Category, Kind, Run
+from idleness.records.runs import Category, Kind, Run, Trigger
 from idleness.records.schedule import Attention
+from idleness.records.states import State
 from idleness_adapters.text import history, sentences
 from idleness_adapters.text.views import WorkspaceView
 
@@ -16,6 +18,7 @@ _FLAGS = {
     Attention.MISSING: "it is missing",
     Attention.REPORTING_ASLEEP: "it goes on reporting, so something else may have started it",
     Attention.BAD_LABEL: "it has a label that cannot be read",
+    Attention.UNREADABLE: "its record cannot be read",
 }
 _FOR_FLAGS = {
     Attention.BLOCKED: "end what holds it, if that is stuck. A retry only clears the flag.",
@@ -32,11 +35,14 @@ _FOR_FAILURES = {
     Category.OWNER_LOST: "find out why that process died or stalled",
     Category.UNKNOWN: "mend or report the bug, whose stack trace is with that text",
 }
+_FOR_AN_AGENT = "its agent did not start, so run the agent's command by hand and mend what it complains of"
 
 
 def in_brief(view: WorkspaceView) -> Iterator[str]:
     if view.ended:
         return
+    if silence := not_answering(view):
+        yield silence
     if view.attention:
         yield _FLAGS[view.attention]
     if view.cause:
@@ -51,6 +57,10 @@ def in_brief(view: WorkspaceView) -> Iterator[str]:
 
 def in_full(view: WorkspaceView, runs: Sequence[Run]) -> Iterator[str]:
     """`runs` are its latest, newest first."""
+    if silence := not_answering(view):
+        yield f"{silence.capitalize()}."
+        if view.folder:
+            yield "What to do: resume its editor if that is suspended, or else restart the agent from there."
     if view.attention:
         yield f"It needs attention: {_FLAGS[view.attention]} ({view.attention})."
     if view.cause:
@@ -67,6 +77,34 @@ def in_full(view: WorkspaceView, runs: Sequence[Run]) -> Iterator[str]:
         yield f"The label {label} is ignored: {problem}"
     if view.attention in _FOR_FLAGS:
         yield f"What to do: {_FOR_FLAGS[view.attention]}"
+
+
+def not_answering(view: WorkspaceView) -> str | None:
+    if view.unanswered_since is None:
+        return None
+    waited = f"a run has waited for it for {format_duration(view.now - view.unanswered_since)}"
+    if view.folder:
+        return f"its proxy is not answering: {waited}"
+    return f"its service is not answering, or is at one of its limits: {waited}"
+
+
+def may_delete(view: WorkspaceView) -> bool:
+    """Whether its record is all that is left of it."""
+    return view.ended or view.cause is Cause.MISSING
+
+
+def to_retry(view: WorkspaceView, runs: Sequence[Run]) -> Kind | None:
+    """What a retry attempts at once. A scheduled sleep that is no longer due waits until it is."""
+    if view.wake_failures and not view.state.running and not may_delete(view):
+        return Kind.WAKE
+    failing = view.sleep_failures and view.state is State.AWAKE and view.may_sleep
+    return Kind.SLEEP if failing and (view.verdict.idle or was_asked_for(runs)) else None
+
+
+def was_asked_for(runs: Sequence[Run]) -> bool:
+    """Whether a person asked for the last sleep that failed."""
+    failed = next((each for each in runs if each.failure and each.kind is Kind.SLEEP), None)
+    return failed is not None and failed.trigger in (Trigger.REQUESTED, Trigger.FORCED)
 
 
 def may_retry(view: WorkspaceView) -> bool:
@@ -96,4 +134,5 @@ def _last_failure(view: WorkspaceView, runs: Sequence[Run], kinds: Sequence[Kind
     if category is not Category.OWNER_LOST:
         yield f"The error's text is in {log}, under run {run.id}."
     if not view.cause:  # That has its own advice.
-        yield f"What to do: {_FOR_FAILURES[category]}, and retry."
+        unstarted = view.folder and (run.kind, category) == (Kind.WAKE, Category.RUNTIME_ERROR)
+        yield f"What to do: {_FOR_AN_AGENT if unstarted else _FOR_FAILURES[category]}, and retry."

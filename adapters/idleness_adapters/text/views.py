@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from itertools import starmap
 from typing import Self
 
+from idleness.controller.claims import unanswered_since
 from idleness.decisions.depth import Depth, DepthChoice
 from idleness.decisions.verdict import Verdict
 from idleness.durations import Duration, Instant, earliest
@@ -14,6 +15,7 @@ from idleness.evidence.session import Activity
 from idleness.policy import Overrides, Policy
 from idleness.records.chores import forced_at
 from idleness.records.outlook import Hindrance, Outlook, foresee
+from idleness.records.runs import Kind
 from idleness.records.runtime_facts import Seen
 from idleness.records.schedule import Attention
 from idleness.records.sleep_totals import Observed
@@ -175,6 +177,10 @@ class WorkspaceView(Value):
     """After such a failure: when the next attempt is due, if there will be one."""
     losses: int
     """How many stops, crashes and exits have ended work, or lost some state."""
+    sleep_asked: bool = False
+    """A sleep has been asked for, and its owner has yet to begin it."""
+    unanswered_since: Instant | None = None
+    """When its owner should have taken up, or gone on with, the run that is queued or live."""
 
     @property
     def may_sleep(self) -> bool:
@@ -194,11 +200,12 @@ class WorkspaceView(Value):
         observed, wakes = workspace.totals.observed, workspace.wake_backoff
         alarms = sorted(starmap(Alarm, workspace.reminders.alarms.items()), key=lambda each: each.at)
         choice = workspace.choose_depth(now, policy) if running else workspace.sleep.choice
+        asleep = workspace.state is State.ASLEEP and not ended
         return cls(
             id=workspace.id,
             name=workspace.registration.name,
             state=workspace.state,
-            state_since=workspace.state_since,
+            state_since=(workspace.sleep.asleep_since if asleep else None) or workspace.state_since,
             dormant=workspace.state is not State.AWAKE and not ended and not workspace.missing,
             ended=ended,
             verdict=verdict,
@@ -221,6 +228,8 @@ class WorkspaceView(Value):
             cause=Cause.MISSING if workspace.missing else workspace.cause or hazard,
             detached=workspace.proxy.detached if workspace.proxy else (),
             losses=workspace.totals.losses,
+            sleep_asked=workspace.custody.queued_for(Kind.SLEEP) is not None,
+            unanswered_since=unanswered_since(workspace, now),
             attachments=tuple(
                 AttachmentView(
                     name, each.expires_at is not None or each.frozen, each.connected, each.replica.machine

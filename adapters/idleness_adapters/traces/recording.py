@@ -12,7 +12,7 @@ from typing import Any
 import anyio
 
 from idleness import Invalid
-from idleness.durations import Instant
+from idleness.durations import EPOCH_SECONDS, Instant
 from idleness.signals import (
     AgentEnded,
     Computed,
@@ -46,6 +46,8 @@ def read_trace(path: str) -> Iterator[Line]:
         at, sender = number(line, "at"), line.get("from")
         if at is None or at > _YEAR_9000 or isinstance(line["at"], bool):
             raise Invalid(place, '"at" must be a time in epoch milliseconds')
+        if int(at) in EPOCH_SECONDS:
+            raise Invalid(place, '"at" is in epoch seconds; multiply it by 1000')
         if sender not in ("client", "agent"):
             raise Invalid(place, '"from" must be "client" or "agent"')
         if not isinstance(line.get("message"), dict | list):

@@ -47,14 +47,20 @@ class Totals(Value):
     sleeps: int = 0
     unprompted: int = 0
     slept_for: Duration = 0
+    unended: int = 0
+    """How many of the sleeps go on after their trace's end."""
 
-    def add(self, at: Instant, until: Instant, *, unprompted: bool) -> None:
+    def add(self, at: Instant, until: Instant, *, unprompted: bool, final: bool = False) -> None:
         self.sleeps += 1
+        self.unended += final
         self.unprompted += unprompted
         self.slept_for += until - at
 
     def in_words(self) -> tuple[int, str, int]:
-        return self.sleeps, format_duration(self.slept_for), self.unprompted
+        asleep = format_duration(self.slept_for)
+        if self.unended:
+            asleep = f"{asleep}, and on past the end" if self.slept_for else "from the end on"
+        return self.sleeps, asleep, self.unprompted
 
 
 class _PlainTimer:
@@ -77,7 +83,7 @@ class _PlainTimer:
 
     def finish(self, now: Instant) -> None:
         if self._due is not None:
-            self.totals.add(self._due, max(now, self._due), unprompted=False)
+            self.totals.add(self._due, max(now, self._due), unprompted=False, final=True)
 
 
 class _Monitor(Monitor):
@@ -146,7 +152,7 @@ class Replay:
         for left, lease in (each for works in self._open.values() for each in works.values()):
             yield self._ended(left, lease, self._sleep.at) if self._sleep else left
         if self._sleep:
-            self.totals.add(self._sleep.at, self.ended_at, unprompted=False)
+            self.totals.add(self._sleep.at, self.ended_at, unprompted=False, final=True)
             yield self._sleep
 
     def _run_until(self, end: Instant | None) -> None:

@@ -6,6 +6,7 @@ from functools import partial
 from idleness.controller.claims import Change, ClaimedRun, admit, settled, withdrawn
 from idleness.controller.reader import open_waits
 from idleness.controller.repository import Repository, Transaction
+from idleness.decisions.depth import Depth
 from idleness.errors import Cause, ClaimLost, Refused, StillAsleep
 from idleness.ports import Abilities, Call, Runtime
 from idleness.records.backoff import Backoff
@@ -135,7 +136,7 @@ async def _attempt(
 
     async def failed(error: Exception, tx: Transaction, workspace: Workspace) -> Workspace:
         if isinstance(error, StillAsleep) and workspace.state is State.WAKING:
-            return tx.step(workspace, Step.NOT_FOUND if workspace.missing else Step.STILL_ASLEEP)
+            return _still_asleep(tx, workspace, error)
         outage_ended = workspace.cause is Cause.UNREACHABLE and Cause.of(error) is not Cause.UNREACHABLE
         if outage_ended and workspace.state is State.AWAKE:
             workspace = replace(workspace, wake_backoff=Backoff())  # An outage uses up no attempts.
@@ -157,9 +158,21 @@ async def _attempt(
         except Exception as error:
             claimed.log(error)
             run = claimed.run.failed(Category.of(error), repo.clock.now(), Cause.of(error))
+            if isinstance(error, StillAsleep) and claimed.workspace.state is State.WAKING:
+                run = replace(run, depth=Depth.STOPPED)
             await claimed.write(run, partial(failed, error))
         else:
             await claimed.write(claimed.run.completed(repo.clock.now()), done)
     except ClaimLost:
         return await repo.need(Run, claimed.run.id)
     return claimed.run
+
+
+def _still_asleep(tx: Transaction, workspace: Workspace, error: StillAsleep) -> Workspace:
+    """It slept right through the attempt. No other is owed, so there is nothing to back off from."""
+    slept_for = workspace.slept_for + max(0, tx.now - workspace.state_since)
+    workspace = replace(workspace, totals=replace(workspace.totals, slept_for=slept_for))
+    if workspace.missing:
+        return tx.step(workspace, Step.NOT_FOUND)
+    failures = workspace.wake_failed(tx.now, error).wake_backoff.ending_at(None)
+    return tx.step(replace(workspace, wake_backoff=failures), Step.STILL_ASLEEP)

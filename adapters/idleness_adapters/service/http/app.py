@@ -38,6 +38,7 @@ def create_app(
         summary="Puts coding-agent workspaces to sleep when, and only when, they are idle.",
         version=version("idleness"),
         responses=DOCUMENTED,
+        docs_url=None,  # It would load a script from the network, onto the origin that has the admin's token.
         redoc_url=None,
         redirect_slashes=False,
         generate_unique_id_function=lambda route: route.name,

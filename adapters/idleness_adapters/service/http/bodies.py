@@ -142,6 +142,8 @@ class Page(Value):
     """Pass it as `after`, until it is None."""
     unreadable: list[str]
     """The ids of the stored workspaces that were passed over, because they cannot be read."""
+    matches: int | None = None
+    """With `count`: how many pass the filters, on all pages. It stops at 501."""
 
 
 @dataclass(frozen=True)

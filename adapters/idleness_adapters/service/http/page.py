@@ -8,6 +8,7 @@ from idleness import NotFound
 from idleness_adapters.fleet.local import LocalFleet
 from idleness_adapters.fleet.names import MAX_ID, Id
 from idleness_adapters.service.page import asset
+from idleness_adapters.service.page.reference import reference_page
 from idleness_adapters.service.page.screens import Show, fleet_screen, workspace_screen
 
 _SCRIPTS = "dom", "timeline", "fleet", "workspace", "asking", "usage", "page"
@@ -25,6 +26,10 @@ def page_routes(fleet: LocalFleet) -> APIRouter:
     @router.api_route("/", methods=["GET", "HEAD"])
     async def get_page() -> Response:
         return Response(asset("index.html"), headers=_HEADERS, media_type="text/html")
+
+    @router.api_route("/docs", methods=["GET", "HEAD"])
+    async def get_reference(request: Request) -> Response:
+        return Response(reference_page(request.app.openapi()), headers=_HEADERS, media_type="text/html")
 
     @router.api_route("/page/{name}", methods=["GET", "HEAD"])
     async def get_file(name: str) -> Response:

@@ -63,8 +63,8 @@ def registering_routes(fleet: LocalFleet, tokens: Tokens) -> APIRouter:
 
     @router.post("/workspaces/{id}/retry")
     async def retry(id: PathId) -> Run:
-        """Clear its flag, its failures and its back-off."""
-        return await controller.admin.retry(id)
+        """Clear its flag, its failures and its back-off, and ask again for the sleep or wake that failed."""
+        return await fleet.retry(id)
 
     @router.put("/tasks/{id}")
     async def put_task(id: PathId, body: TaskUpdate) -> TaskView:

@@ -36,7 +36,7 @@ WAKE_WAIT = 5 * SECOND
 Limit = Annotated[int, Query(ge=0, le=MAX_PAGE)]
 
 _LABEL = "`KEY=VALUE`, which it must have exactly. Repeat it for several."
-_WORDS = "Words, each of which must be part of its id, its name or a label, in any case."
+_WORDS = "Words, each of which must be part of its id, its name or a label. Case and accents do not matter."
 _WORKING = "Of those that are awake: the ones that something holds, or else the idle ones."
 
 
@@ -68,16 +68,18 @@ def workspace_routes(fleet: LocalFleet) -> APIRouter:
         working: Annotated[bool | None, Query(description=_WORKING)] = None,
         flagged: Annotated[bool, Query(description="Only those that need attention.")] = False,
         ended: Annotated[bool | None, Query(description="Whether its proxy has exited.")] = None,
+        missing: Annotated[bool | None, Query(description="Whether its runtime has lost it.")] = None,
+        count: Annotated[bool, Query(description="Also count the matches.")] = False,
         after: Id | None = None,
         limit: Limit = 100,
     ) -> Page:
-        """Those that pass every filter, in the order of their ids."""
+        """Those that pass every filter, in the order of their ids. Exact matches of `q` come first."""
         labels = [*map(key_and_value, label)]
         selection = Selection(
-            state=state, working=working, flagged=flagged, ended=ended, labels=labels, text=q
+            state=state, working=working, flagged=flagged, ended=ended, missing=missing, labels=labels, text=q
         )
         views = await fleet.workspaces(selection, after=after, limit=limit)
-        return Page(views, views.next, views.unreadable)
+        return Page(views, views.next, views.unreadable, await fleet.count(selection) if count else None)
 
     @router.get("/workspaces/{id}")
     async def get_workspace(id: PathId) -> WorkspaceView:

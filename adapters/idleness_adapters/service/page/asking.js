@@ -5,11 +5,13 @@
 // arrives, and the answer counts only where the screen shows no run.
 
 const SUCCESS_SHOWN = 4000;
+const ANSWER_AWAITED = 10e3;
 const steer = (action) => (id) => `v1/workspaces/${encodeURIComponent(id)}/${action}`;
 const ACTIONS = {
-  sleep: { path: steer("sleep"), met: (screen) => screen.condition === "asleep", success: "It is asleep." },
+  sleep: { path: steer("sleep"), met: (screen) => screen.condition === "asleep" && !screen.unsaved, success: "It is asleep." },
   wake: { path: steer("wake"), met: (screen) => screen.woken, success: "It is awake." },
-  retry: { path: (id) => `v1/page/retry?${query({ id })}`, met: (_, run) => run, success: "The retry is recorded." },
+  retry: { path: (id) => `v1/page/retry?${query({ id })}`, met: (_, run) => run, success: "Its flag and its failures are cleared." },
+  delete: { path: (id) => `v1/workspaces/${encodeURIComponent(id)}`, method: "DELETE", met: () => false },
   pause: { path: () => "v1/page/pause?paused=true", met: (screen) => screen.paused, success: "Sleeps are paused." },
   resume: { path: () => "v1/page/pause?paused=false", met: (screen) => !screen.paused, success: "Sleeps are resumed." },
 };
@@ -17,13 +19,18 @@ const ACTIONS = {
 let asked = null;
 
 async function ask(action, screen) {
+  if (action === "delete" && !confirm(plain(`Delete the record of ${screen.id}? Its newest runs are archived.`))) return;
+  asked?.request.abort();
   const earlier = new Set(screen.runs?.filter((run) => run.finished).map((run) => run.id));
-  const mine = (asked = { action, earlier, open: true, answer: null });
+  // A retry is judged by the sleep or the wake that it attempts.
+  const aim = (action === "retry" && screen.retries) || action;
+  const mine = (asked = { action, aim, earlier, at: Date.now(), request: new AbortController(), open: true, answer: null });
   say("answer", `Not known yet: the ${action} has been asked for.`);
   drawButtons(screen);
   try {
-    await call(ACTIONS[action].path(screen.id), "POST");
+    await call(ACTIONS[action].path(screen.id), ACTIONS[action].method ?? "POST", mine.request.signal);
     mine.answer = { accepted: true };
+    if (action === "delete" && mine === asked) return location.replace($("back").href);
   } catch (error) {
     // Anything but a refusal leaves it unknown whether the request took effect.
     mine.answer = { refusal: error.status < 500 && error.message };
@@ -38,23 +45,30 @@ function follow(screen) {
   asked.open = open;
   asked.told = open ? null : (asked.told ?? { facts, met, at: Date.now() });
   const { told } = asked;
+  const unsaved = asked.aim === "sleep" && screen.unsaved;
   if (told && (told.facts !== facts || (told.met && Date.now() - told.at > SUCCESS_SHOWN))) {
     // It no longer applies. But a request that was thought lost may have taken effect after all.
-    if (!met || told.met) return forgetAsked();
+    if (!(met || unsaved) || told.met) return forgetAsked();
     asked.told = { facts, met, at: Date.now() };
   }
   $("answer").className = met ? "success" : "notice";
   say("answer", text);
 }
 
-function outcome({ action, earlier, answer }, screen) {
+function outcome({ aim: action, earlier, at, answer }, screen) {
   const run = screen.runs?.find((each) => each.kind === action && !earlier.has(each.id));
   if (ACTIONS[action].met(screen, run)) return { text: ACTIONS[action].success, met: true };
   if (run?.phase === "completed") return { text: "" }; // It has been undone already.
+  const unsaved = action === "sleep" && screen.unsaved;
   if (run?.finished) {
-    return { text: `The ${action} at ${clock(run.at, 1000)} ${run.phase === "failed" ? "failed, because" : "was called off:"} ${run.outcome}.` };
+    const ended = run.phase === "failed" ? "failed, because" : "was called off:";
+    return { text: `The ${action} at ${clock(run.at, 1000)} ${ended} ${run.outcome}. ${unsaved || ""}`.trim() };
   }
-  if (run || !answer) return { text: `Not known yet: the ${action} ${run ? "is under way" : "has been asked for"}.`, open: true };
+  if (unsaved) return { text: unsaved };
+  if (run && screen.silence) return { text: `The ${action} has been asked for, but ${screen.silence}.`, open: true };
+  if (run) return { text: `Not known yet: the ${action} ${run.phase === "scheduled" ? "has yet to begin" : "is under way"}.`, open: true };
+  if (!answer && Date.now() - at < ANSWER_AWAITED) return { text: `Not known yet: the ${action} has been asked for.`, open: true };
+  if (!answer) return { text: `There is no answer, and so far no sign of the ${action}. It is safe to ask again.` };
   if (answer.refusal) return { text: `The ${action} was refused: ${answer.refusal}.` };
   if (answer.accepted) return { text: action === "wake" ? "Not known yet: the wake waits for its turn." : "" };
   return { text: `The answer was lost, and so far there is no sign of the ${action}. It is safe to ask again.` };
@@ -71,7 +85,7 @@ function drawButtons(screen) {
   for (const button of document.querySelectorAll("[data-action]")) {
     const { action } = button.dataset;
     const possible = screen.possible?.[action] ?? true;
-    button.hidden = !screen.mayAct || (action === "retry" && !possible && button !== document.activeElement);
+    button.hidden = !screen.mayAct || (["retry", "delete"].includes(action) && !possible && button !== document.activeElement);
     button.ariaDisabled = !possible || isStale() || Boolean(asked?.open && asked.action === action);
     // The second click of a double one could land on what the first has made of the button.
     button.onclick = ({ detail }) => button.ariaDisabled === "false" && detail < 2 && ask(action, screen);

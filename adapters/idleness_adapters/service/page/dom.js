@@ -1,10 +1,13 @@
 "use strict";
 // Building and updating the page. Everything enters it as a text node, so a name stays a name.
 
+// Such a character in a name would turn round the sentence after it. The commands spell it out too.
+const plain = (text) => text.replace(/\p{Bidi_Control}/gu, (each) => `\\u${each.charCodeAt(0).toString(16).padStart(4, "0")}`);
+
 function el(tag, attributes, ...children) {
   const node = document.createElement(tag);
   for (const [name, value] of Object.entries(attributes)) if (value || value === 0) node.setAttribute(name, value);
-  for (const child of children.flat(Infinity)) if (child || child === 0) node.append(child);
+  for (const child of children.flat(Infinity)) if (child || child === 0) node.append(typeof child === "string" ? plain(child) : child);
   return node;
 }
 

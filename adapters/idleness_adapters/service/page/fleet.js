@@ -2,7 +2,7 @@
 // The list of workspaces.
 
 const TILES = { all: "All", working: "Working", idle: "Idle", asleep: "Asleep", flagged: "Needs attention" };
-const CHIPS = { preparing: "Preparing", stopping: "Stopping", waking: "Waking", ended: "Ended" };
+const CHIPS = { preparing: "Preparing", stopping: "Stopping", waking: "Waking", missing: "Missing", ended: "Ended" };
 const HEADINGS = { ...TILES, ...CHIPS, all: "All workspaces", working: "Working, or held awake", idle: "Idle, and still awake" };
 
 // `trail` has what each page so far comes after, which is the way back.
@@ -13,7 +13,7 @@ function listLink(show, find, trail, attributes, ...children) {
 function drawFleet(fleet, trail) {
   const { show, find } = fleet;
   const heading = HEADINGS[show] + (find && `, matching “${find}”`) + (trail.length ? `, page ${trail.length + 1}` : "");
-  document.title = `${heading} · idleness`;
+  document.title = plain(`${heading} · idleness`);
   const filters = (names, kind) => Object.entries(names).map(([each, name]) =>
     listLink(each === show ? "all" : each, find, [],
       { class: `${kind} ${fleet.counts[each] ? each : ""}`, "aria-current": String(each === show) },
@@ -22,17 +22,21 @@ function drawFleet(fleet, trail) {
   keepingInPlace($("rows").querySelector("tbody tr:hover"), () => {
     fill($("tiles"), filters(TILES, "card tile"));
     fill($("chips"), filters(CHIPS, "chip"));
-    fill($("totals"), fleet.freed && `Sleep is saving ${fleet.freed} now · `, `${fleet.slept} slept in all`);
+    fill($("totals"), fleet.totals, fleet.freed && ` · Sleep is saving ${fleet.freed} now`);
     say("paused", fleet.paused ? "Scheduled sleeps are paused." : "");
     fill($("pause"), fleet.paused ? "Resume sleeps" : "Pause sleeps");
     $("pause").dataset.action = fleet.paused ? "resume" : "pause";
     fill($("showing"), heading);
-    say("unreadable", fleet.unreadable.length ? `These records cannot be read: ${fleet.unreadable.join(", ")}` : "");
+    fill($("matches"), fleet.matches);
+    say("unreadable", fleet.unreadable.length ? `Needs attention: these records cannot be read: ${fleet.unreadable.join(", ")}` : "");
+    $("rows").hidden = fleet.unreadable.length > 0 && !fleet.rows.length;
     drawRows(fleet, heading);
-    fill($("pages"),
-      trail.length > 1 && listLink(show, find, [], { "data-key": "first" }, "First page"),
-      trail.length > 0 && listLink(show, find, trail.slice(0, -1), { "data-key": "previous" }, "Previous page"),
-      fleet.next && listLink(show, find, [...trail, fleet.next], { "data-key": "next" }, "Next page"));
+    for (const pages of document.querySelectorAll(".pages")) {
+      fill(pages,
+        trail.length > 1 && listLink(show, find, [], { "data-key": "first" }, "First page"),
+        trail.length > 0 && listLink(show, find, trail.slice(0, -1), { "data-key": "previous" }, "Previous page"),
+        fleet.next && listLink(show, find, [...trail, fleet.next], { "data-key": "next" }, "Next page"));
+    }
   });
 }
 
@@ -56,7 +60,8 @@ function drawRows(fleet, heading) {
     if (!each) return [name, "", "", "", "no longer in this list"];
     const about = [each.name, each.agent, each.folder].filter(Boolean).join(" · ");
     return [[name, about && el("small", {}, about)], pill(each.activity ?? each.condition), each.for,
-      measured ? each.memory : each.slept, [each.flagged && el("b", { class: "flag" }, "Needs attention: "), each.why]];
+      measured ? each.memory : each.slept, [each.flagged && el("b", { class: "flag" }, "Needs attention: "), each.why,
+        each.losses > 0 && el("small", { class: "losses" }, `Stops that have lost something: ${each.losses}`)]];
   });
   const list = table(["Workspace", "State", "For", measured ? "Memory" : "Slept", "Why"], rows, "workspaces");
   list.dataset.key = heading;

@@ -16,6 +16,7 @@ const pill = (word) => el("span", { class: `pill ${word}` }, word);
 let shown = null; // The screen that is drawn, and when it was asked for.
 let failure = null; // Why the last request gave none.
 let arrival = null; // Where to put the reader once the screen is drawn.
+let searching = false; // Whether this entry of the history is a search that is being typed.
 let request, timer, waitingSince;
 
 async function call(path, method, signal) {
@@ -55,8 +56,10 @@ function draw(screen, id, trail) {
   follow(screen);
   if (!arrival) return;
   const followed = [...document.querySelectorAll("main a")].find((each) => each.hash === arrival.followed);
-  const staying = !id && $("fleet").contains(document.activeElement) && !$("pages").contains(document.activeElement);
-  if (!staying) (followed ?? $(id ? "title" : "showing")).focus({ preventScroll: true });
+  const staying = !id && !arrival.paging && $("fleet").contains(document.activeElement);
+  // After a turn of the page, the same key turns the next.
+  const pager = arrival.paging && $("pages").querySelector(`[data-key=${arrival.paging}]`);
+  if (!staying) (followed || pager || $(id ? "title" : "showing")).focus({ preventScroll: true });
   scrollTo(0, arrival.top ?? 0);
   arrival = null;
 }
@@ -104,10 +107,9 @@ function signOut(why) {
   forget();
   failure = null;
   $("read-only").hidden = true;
-  $("trouble").hidden = !why;
+  $("trouble").hidden = true;
   document.body.classList.remove("stale");
-  fill($("problem"), why);
-  fill($("age"));
+  say("refusal", why); // Beside the field, since a phone's keyboard covers the foot of the window.
   refresh();
 }
 
@@ -117,7 +119,8 @@ function remember(facts) {
 }
 
 function navigated() {
-  arrival = history.state ?? {};
+  arrival = { ...history.state, paging: document.activeElement.closest(".pages a")?.dataset.key };
+  searching = false;
   if (place().has("id") || $("fleet").hidden) forget();
   if (!place().has("id")) $("back").href = `#${place().size ? place() : "show=all"}`;
   $("find").value = place().get("find") ?? "";
@@ -129,12 +132,14 @@ $("sign-in").onsubmit = (event) => {
   event.preventDefault();
   sessionStorage.token = $("token").value.trim();
   $("token").value = "";
+  say("refusal", "");
   navigated();
 };
 $("sign-out").onclick = () => signOut("");
 $("find").oninput = () => {
   $("back").href = `#${query({ show: place().get("show") ?? "all", find: $("find").value.trim() })}`;
-  history.replaceState(null, "", $("back").href);
+  history[searching ? "replaceState" : "pushState"](null, "", $("back").href);
+  searching = true;
   request.abort();
   request = new AbortController();
   clearTimeout(timer);

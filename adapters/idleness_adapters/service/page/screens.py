@@ -9,7 +9,7 @@ from idleness.durations import format_duration
 from idleness.records.queries import Listing
 from idleness_adapters.fleet.local import LocalFleet
 from idleness_adapters.service.page.timeline import timeline
-from idleness_adapters.text import explaining, history, policies, troubles
+from idleness_adapters.text import counts, explaining, history, policies, troubles
 from idleness_adapters.text.views import WorkspaceView
 
 ROWS = 50
@@ -26,6 +26,7 @@ class Show(StrEnum):
     PREPARING = auto()
     STOPPING = auto()
     WAKING = auto()
+    MISSING = auto()
     ENDED = auto()
 
 
@@ -33,11 +34,12 @@ _SELECTIONS = {
     Show.ALL: Selection(ended=False),
     Show.WORKING: Selection(working=True),
     Show.IDLE: Selection(working=False),
-    Show.ASLEEP: Selection(state=State.ASLEEP, ended=False),
-    Show.FLAGGED: Selection(flagged=True),
-    Show.PREPARING: Selection(state=State.PREPARING),
-    Show.STOPPING: Selection(state=State.STOPPING),
-    Show.WAKING: Selection(state=State.WAKING),
+    Show.ASLEEP: Selection(state=State.ASLEEP, ended=False, missing=False),
+    Show.FLAGGED: Selection(flagged=True, ended=False),
+    Show.PREPARING: Selection(state=State.PREPARING, missing=False),
+    Show.STOPPING: Selection(state=State.STOPPING, missing=False),
+    Show.WAKING: Selection(state=State.WAKING, missing=False),
+    Show.MISSING: Selection(missing=True, ended=False),
     Show.ENDED: Selection(ended=True),
 }
 
@@ -46,22 +48,24 @@ async def fleet_screen(
     fleet: LocalFleet, show: Show = Show.ALL, find: str = "", after: str | None = None
 ) -> dict[str, Any]:
     """One page of rows. Among all, ended proxies are listed only when somebody looks for them."""
-    chosen = Selection() if show is Show.ALL and find else _SELECTIONS[show]
-    found = await fleet.workspaces(dataclasses.replace(chosen, text=find), after=after, limit=ROWS + 1)
+    chosen = dataclasses.replace(Selection() if show is Show.ALL and find else _SELECTIONS[show], text=find)
     summary, freed = await fleet.summary(), await fleet.memory_freed()
+    found = await fleet.workspaces(chosen, after=after, limit=ROWS + 1)
+    if found.unreadable:  # Reading them has flagged them.
+        summary = await fleet.summary()
+    whole = after is None and found.next is None
     return {
         "show": show,
         "find": find,
         "counts": {
-            **summary.states,
+            **summary.conditions,
             Show.ALL: sum(summary.states.values()),
-            Show.WORKING: summary.working,
-            Show.IDLE: summary.idle,
             Show.FLAGGED: summary.flagged,
             Show.ENDED: summary.ended,
         },
         "paused": summary.paused,
-        "slept": format_duration(summary.slept_for),
+        "totals": counts.totals(summary),
+        "matches": find and counts.matches(len(found) if whole else await fleet.count(chosen)),
         "freed": freed and explaining.size(freed),
         "unreadable": found.unreadable,
         "rows": [_row(view) for view in found[:ROWS]],
@@ -88,7 +92,11 @@ async def workspace_screen(fleet: LocalFleet, id: str) -> dict[str, Any]:
             "sleep": awake and not policy.observe,
             "wake": explaining.condition(view) in set(State) and not awake,
             "retry": troubles.may_retry(view),
+            "delete": troubles.may_delete(view),
         },
+        "retries": troubles.to_retry(view, runs),
+        "silence": troubles.not_answering(view),
+        "unsaved": explaining.unsaved(view, runs),
         "woken": workspace.woken,
         "timeline": timeline(workspace, view, runs, policy).to_dict(),
         "runs": [_run(run) for run in runs],
@@ -125,6 +133,7 @@ def _row(view: WorkspaceView) -> dict[str, Any]:
         "for": "awake " * (view.state is State.AWAKE) + format_duration(view.now - view.state_since),
         "sleeps": view.sleeps,
         "slept": format_duration(view.slept_for),
+        "losses": view.losses,
         "why": explaining.in_brief(view),
     }
 
@@ -137,6 +146,7 @@ def _run(run: Run) -> dict[str, Any]:
         "title": history.title(run),
         "phase": history.phase(run),
         "finished": run.finished,
+        "lost": bool(run.lost),
         "outcome": history.outcome(run),
         "receipts": [
             (

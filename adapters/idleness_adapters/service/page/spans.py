@@ -9,10 +9,17 @@ from idleness.evidence.ledger import TURN
 from idleness.values import Value
 from idleness_adapters.text import sentences
 
-EARLIER, TURNS, GATES, FAILURES, ASLEEP = "earlier work", "turns", "gates", "failures", "asleep"
+EARLIER, TURNS, GATES, FAILURES, LOSSES, ASLEEP = (
+    "earlier work",
+    "turns",
+    "gates",
+    "failures",
+    "losses",
+    "asleep",
+)
 
-Work = Literal["turn", "lease", "child", "pending", "lapsed", "forgotten"]
-Mark = Literal["passed", "refused", "forced", "observed", "failed", "closed"]
+Work = Literal["turn", "lease", "child", "pending", "lapsed", "kept", "forgotten"]
+Mark = Literal["passed", "refused", "forced", "observed", "failed", "closed", "lost"]
 Sleep = Literal["sleep", "frozen", "unprompted"]
 
 

@@ -3,15 +3,15 @@
 
 const STEPS = [0.1, 0.2, 0.5, 1, 2, 5, 10, 15, 30, 60, 120, 300, 600, 900, 1800, 3600, 7200, 10800, 21600,
   43200, 86400, 172800, 604800, 2592000].map((seconds) => seconds * 1000);
-const ROW_ORDER = { "earlier work": -2, turns: -1, gates: 1, failures: 2, asleep: 3 };
+const ROW_ORDER = { "earlier work": -2, turns: -1, gates: 1, failures: 2, losses: 3, asleep: 4 };
 const MOST_LANES = 6;
 const MOST_ZOOM = 256;
 const FOLD = 0.25; // The share of the width that a folded stretch gets.
 const KEY = { turn: "turn", lease: "work", child: "child work", pending: "a timer that is far off",
-  ahead: "may hold until", lapsed: "lapsed", forgotten: "no longer kept", passed: "gates passed", refused: "called off",
-  forced: "forced", observed: "would have slept", closed: "session closed", failed: "failed", sleep: "asleep",
+  ahead: "may hold until", lapsed: "lapsed", kept: "kept, though it no longer holds", forgotten: "no longer recorded", passed: "gates passed", refused: "called off",
+  forced: "forced", observed: "would have slept", closed: "session closed", failed: "failed", lost: "lost", sleep: "asleep",
   frozen: "frozen", unprompted: "then worked unprompted" };
-const MARKS = ["passed", "refused", "forced", "observed", "closed", "failed"];
+const MARKS = ["passed", "refused", "forced", "observed", "closed", "failed", "lost"];
 const BOUNDS = { expiry: "unless renewed", ceiling: "without progress", max_work: "at the latest", until: "its end" };
 const HINT = "Point at a span to read it, or use the arrow keys.";
 
@@ -64,6 +64,9 @@ class Timeline {
   draw(data) {
     const middle = this.zoom > 1 && this.axis.instant(this.middle());
     const { spans, now, knownSince, focus } = (this.data = data);
+    // Two spans of one row may start in the same millisecond.
+    const together = [...Map.groupBy(spans, (span) => `${span.row} ${span.since}`)];
+    this.keys = new Map(together.flatMap(([key, its]) => its.map((span, index) => [span, `${key} ${index}`])));
     const first = Math.max(knownSince ?? 0, spans.reduce((at, span) => Math.min(at, span.since), now));
     const last = spans.reduce((at, span) => Math.max(at, this.end(span)), now);
     const from = Math.max(first, focus[0] ?? first);
@@ -88,7 +91,7 @@ class Timeline {
 
   // Zooms on the chosen span if that is in view, and else on the nearest edge of one, so never into a gap.
   zoomBy(factor) {
-    const chosen = this.data.spans.filter((span) => this.keyOf(span) === this.chosen);
+    const chosen = this.data.spans.filter((span) => this.keys.get(span) === this.chosen);
     const distance = (at) => Math.abs(this.axis.share(at) - this.middle());
     const edges = (spans) => spans.flatMap((span) => [span.since, span.until ?? this.data.now]);
     const near = edges(chosen).filter((at) => distance(at) <= 0.5 / this.zoom);
@@ -131,10 +134,6 @@ class Timeline {
     shape.scrollIntoView({ block: "nearest", inline: "nearest" });
   }
 
-  keyOf(span) {
-    return `${span.row} ${span.since}`;
-  }
-
   classOf(kind) {
     return MARKS.includes(kind) ? `mark ${kind}` : kind;
   }
@@ -174,8 +173,8 @@ class Timeline {
   }
 
   shapesOf(span) {
-    const title = `${this.label(span.since, 1000)}  ${span.note}`;
-    const shape = el("div", { class: `span ${this.classOf(span.kind)}`, role: "img", title, "data-key": this.keyOf(span) });
+    const title = plain(`${this.label(span.since, 1000)}  ${span.note}`);
+    const shape = el("div", { class: `span ${this.classOf(span.kind)}`, role: "img", title, "data-key": this.keys.get(span) });
     // A sleep that has not ended runs off the edge.
     const until = span.until ?? (span.row === "asleep" ? Infinity : this.data.now);
     if (!span.bounds) return [this.place(shape, span.since, until)];

@@ -11,7 +11,16 @@ from idleness.evidence.totals import ALL_PAST
 from idleness.records.queries import Listing
 from idleness.records.runs import Kind, Status, Trigger
 from idleness.values import Value
-from idleness_adapters.service.page.spans import EARLIER, FAILURES, GATES, Mark, Span, sleep_span, work_span
+from idleness_adapters.service.page.spans import (
+    EARLIER,
+    FAILURES,
+    GATES,
+    LOSSES,
+    Mark,
+    Span,
+    sleep_span,
+    work_span,
+)
 from idleness_adapters.text import explaining, history, sentences
 from idleness_adapters.text.views import WorkspaceView
 
@@ -69,14 +78,20 @@ def _work(workspace: Workspace, view: WorkspaceView, runs: Sequence[Run], policy
     for name, session in ledgers:
         for past in session.past:
             lapse = lapsed.get((past.source, past.since))
-            yield work_span(past.source, past.since, past.until, lapse.bound if lapse else None)
+            yield work_span(past.source, past.since, past.until, lapse.bound if lapse else None, past.name)
         if session.turn_started_at is not None:
             yield _open_turn(session.turn_started_at, name, view)
         for key, lease in session.leases.items():
             blocker = holding.get((name, key))
-            yield (
-                _holding(lease, blocker, view, policy) if blocker else _not_holding(key, lease, view, policy)
-            )
+            if blocker:
+                yield _holding(lease, blocker, view, policy)
+                continue
+            yield (span := _not_holding(key, lease, view, policy))
+            if span.until is not None and lease.loss(view.now):
+                what = sentences.work(lease.source, program=lease.program)
+                yield Span(
+                    span.row, "kept", span.until, None, f"{what} no longer holds, but a stop would end it"
+                )
 
 
 def _open_turn(since: Instant, session: str | None, view: WorkspaceView) -> Span:
@@ -122,6 +137,10 @@ def _marks(runs: Sequence[Run]) -> Iterator[Span]:
             if each.status is Status.FAILED and each.category and each.ended_at:
                 note = f"{history.failure(each.action, each.category)}; it was tried again"
                 yield Span(FAILURES, "failed", each.ended_at, each.ended_at, note)
+        if run.lost:
+            yield Span(
+                LOSSES, "lost", run.at, run.at, f"lost by {history.title(run)}: {sentences.lost(run.lost)}"
+            )
         if mark := _mark(run):
             row, kind, lead = mark
             yield Span(row, kind, run.at, run.at, f"{lead}: {history.outcome(run)}")
@@ -156,13 +175,20 @@ def _sleeps(workspace: Workspace, view: WorkspaceView, runs: Sequence[Run]) -> I
         return sleep_span(stop.at, until, why, "frozen" if frozen else "sleep")
 
     stop: Run | None = None
-    for run in (each for each in reversed(runs) if each.phase is Phase.COMPLETED):
-        if stop and run.kind in (Kind.WAKE, Kind.OUTSIDE_START, Kind.OUTSIDE_STOP):
-            yield span(stop, run.at)
+    for run in reversed(runs):
+        if stop and (until := _ends_a_sleep_at(run)):
+            yield span(stop, until)
             stop = None
-        if run.kind in (Kind.SLEEP, Kind.OUTSIDE_STOP):
+        if run.kind in (Kind.SLEEP, Kind.OUTSIDE_STOP) and run.phase is Phase.COMPLETED:
             stop = run
     if stop and workspace.state in (State.ASLEEP, State.WAKING):
         yield span(stop, workspace.ended_at)
     elif workspace.state is State.ASLEEP and workspace.ended_at is None:
         yield sleep_span(workspace.state_since, None, "the run that began this is not among those shown")
+
+
+def _ends_a_sleep_at(run: Run) -> Instant | None:
+    """As in the totals, a sleep ends when a wake begins, unless that leaves it asleep."""
+    if run.kind is Kind.WAKE:
+        return None if run.depth else run.admitted_at
+    return run.at if run.kind in (Kind.OUTSIDE_START, Kind.OUTSIDE_STOP) else None

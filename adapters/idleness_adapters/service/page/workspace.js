@@ -11,14 +11,16 @@ function newTimeline() {
 }
 
 function drawWorkspace(workspace) {
-  document.title = `${workspace.id} · idleness`;
+  document.title = plain(`${workspace.id} · idleness`);
   const paragraphs = (sentences) => sentences.map((each) => el("p", {}, each));
   const facts = [workspace.name, `sleeps: ${workspace.sleeps}`, `slept ${workspace.slept}`,
     ...Object.entries(workspace.labels).map((label) => label.join("="))];
   fill($("title"), workspace.id, [workspace.condition, workspace.activity].map((word) => word && [" ", pill(word)]));
   fill($("facts"), facts.filter(Boolean).join(" · "));
-  $("troubles").hidden = !workspace.troubles.length;
-  fill($("troubles"), paragraphs(workspace.troubles));
+  for (const [id, heading] of Object.entries({ troubles: "", kept: "What is kept", lost: "What was lost" })) {
+    $(id).hidden = !workspace[id].length;
+    fill($(id), heading && el("h2", {}, heading), paragraphs(workspace[id]));
+  }
   fill($("verdict"), el("p", { class: "lead" }, workspace.verdict || workspace.state),
     el("ul", {}, workspace.blockers.map((each) => el("li", {}, each))),
     paragraphs(workspace.remarks), workspace.verdict && el("p", { class: "quiet" }, workspace.state));
@@ -34,7 +36,7 @@ function drawWorkspace(workspace) {
 function runDetails(run) {
   return el("details", { "data-key": run.id },
     el("summary", {}, el("span", { class: "quiet" }, clock(run.at, 1000)), " ", el("strong", {}, run.title), " ",
-      pill(run.phase), " ", run.outcome),
+      pill(run.phase), " ", run.lost && [pill("lost"), " "], run.outcome),
     run.receipts.length > 0 && table(["Step", "Status", "Took", "Rested on"], run.receipts, "receipts"),
     el("p", { class: "quiet" }, `Run ${run.id}`));
 }
