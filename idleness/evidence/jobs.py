@@ -1,6 +1,6 @@
 """Turning successive looks at an agent's processes into leases on its jobs and servers."""
 
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
 from idleness.durations import Instant
@@ -38,12 +38,17 @@ class Job:
 
     def progressed(self, before: Survey, now: Instant) -> bool:
         """A server logs for ever, so its output does not count. Being used does, as network."""
-        used, printed = Effort(), False
-        for each in self.processes:
-            earlier = before.processes.get(each.pid)
-            used += each.usage.effort.since(earlier.usage.effort if earlier else Effort())
-            printed |= _wrote(each, before)
-        return used.is_progress(now - before.at) or (printed and self.kind is WorkKind.JOB)
+        printed = self.kind is WorkKind.JOB and any(_wrote(each, before) for each in self.processes)
+        return printed or any_progress(self.processes, before, now)
+
+
+def any_progress(processes: Iterable[Process], before: Survey, now: Instant) -> bool:
+    """Whether what they have used together since then is real work."""
+    used = Effort()
+    for each in processes:
+        earlier = before.processes.get(each.pid)
+        used += each.usage.effort.since(earlier.usage.effort if earlier else Effort())
+    return used.is_progress(now - before.at)
 
 
 class Jobs:

@@ -7,10 +7,32 @@ from pathlib import Path
 import anyio
 import click
 
-from tests.bench import agents, engines, fleets, gateway, platform, proxy, regressions, scale, stress
+from tests.bench import (
+    agents,
+    engines,
+    fleets,
+    gateway,
+    platform,
+    proxy,
+    regressions,
+    scale,
+    stress,
+    terminal,
+)
 from tests.stores.postgres import MISSING, PostgresServer, programs
 
-PARTS = ("release", "proxy", "gateway", "agents", "sqlite", "postgres", "platform", "stress", "engines")
+PARTS = (
+    "release",
+    "proxy",
+    "gateway",
+    "agents",
+    "terminal",
+    "sqlite",
+    "postgres",
+    "platform",
+    "stress",
+    "engines",
+)
 
 
 @click.command()
@@ -35,6 +57,9 @@ def main(parts):
             gateway.measure(folder)
         if "agents" in parts:
             agents.measure()
+        if "terminal" in parts:
+            terminal.relaying(folder)
+            terminal.agents()
         if "sqlite" in parts:
             service("SQLite", *(str(folder / f"{each}.db") for each in ("large", "small")))
         if "postgres" in parts:

@@ -24,6 +24,10 @@ class Slowly:
     reply: str | model_apis.Call
 
 
+REFUSAL = object()
+"""A step at which the model's API fails, in a way that no agent tries again."""
+
+
 @dataclass(frozen=True)
 class Request:
     path: str
@@ -78,12 +82,16 @@ class _Handler(BaseHTTPRequestHandler):
         if self.path == "/api/show":  # Hermes asks whether a local server is Ollama.
             self.send_error(404)
             return
+        status = 200
         if "count" in self.path:
             kind, text = "application/json", json.dumps({"input_tokens": 10, "totalTokens": 10})
+        elif (reply := self.server.answer(Request(self.path, body))) is REFUSAL:
+            error = {"type": "invalid_request_error", "code": 400, "message": "Scripted refusal"}
+            status, kind, text = 400, "application/json", json.dumps({"type": "error", "error": error})
         else:
-            kind, text = model_apis.render(self.path, body, self.server.answer(Request(self.path, body)))
+            kind, text = model_apis.render(self.path, body, reply)
         with contextlib.suppress(ConnectionError):  # The agent was stopped while it waited.
-            self.send_response(200)
+            self.send_response(status)
             self.send_header("Content-Type", kind)
             self.send_header("Content-Length", str(len(text.encode())))
             self.end_headers()

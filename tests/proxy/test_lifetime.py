@@ -144,8 +144,12 @@ async def test_an_agent_that_never_speaks_acp_gives_the_proxy_its_exit_code(rig)
 def test_in_a_terminal_the_proxy_becomes_the_agent(rig):
     ours, theirs = pty.openpty()
     login = [sys.executable, "-c", "import os, sys; print(os.getpid(), os.isatty(1)); sys.exit(5)"]
-    with subprocess.Popen(rig.command(agent=login), stdin=theirs, stdout=theirs) as proxy:
+    with subprocess.Popen(
+        rig.command(agent=login), stdin=theirs, stdout=theirs, stderr=subprocess.PIPE
+    ) as proxy:
         assert proxy.wait() == 5
+        [line] = proxy.stderr
+        assert b"use `idleness term`" in line
         assert os.read(ours, 99).split() == [b"%d" % proxy.pid, b"True"]
     os.close(ours)
     os.close(theirs)

@@ -9,6 +9,7 @@ from idleness import IdlenessError, Invalid
 
 _COMMANDS = {
     "run": "run",
+    "term": "term",
     "connect": "connect",
     "demo": "demo",
     "serve": "serve",

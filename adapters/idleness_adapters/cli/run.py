@@ -27,6 +27,7 @@ from idleness_adapters.cli.settings import Settings
 from idleness_adapters.cli.stdio import run_on_stdio, serve
 from idleness_adapters.files.home import Home
 from idleness_adapters.files.sessions import AliasFiles, NoticeFiles
+from idleness_adapters.processes.programs import become
 from idleness_adapters.processes.subreaper import Subreaper
 from idleness_adapters.proxy.links.child import ChildLauncher
 from idleness_adapters.proxy.links.pipes import PipeLink
@@ -51,7 +52,8 @@ def run(settings: Settings, record: Path | None, **given: Any) -> None:
     options = AgentOptions(**given)
     if os.isatty(0):
         # No client speaks ACP through a terminal. One runs its agent's command in one for the user to log in.
-        os.execvp(options.agent[0], options.agent)
+        click.echo("idleness: not managing this program; in a terminal, use `idleness term`", err=True)
+        become(options.agent)
     run_on_stdio(partial(_run, settings, options, record))
 
 

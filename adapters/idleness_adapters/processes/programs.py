@@ -1,7 +1,10 @@
 """For whatever starts another program."""
 
 import os
+import signal
+from collections.abc import Sequence
 from contextlib import suppress
+from typing import NoReturn
 
 import psutil
 
@@ -25,3 +28,10 @@ def still_runs(detached: Detached) -> bool:
 def as_a_shell_would(exit_code: int) -> int:
     """Python's -N, for a death by signal N, is 128 + N."""
     return exit_code if exit_code >= 0 else 128 - exit_code
+
+
+def become(command: Sequence[str]) -> NoReturn:
+    """Replace this process, without passing on the signals that Python ignores."""
+    for number in signal.SIGPIPE, signal.SIGXFSZ:
+        signal.signal(number, signal.SIG_DFL)
+    os.execvp(command[0], [*command])

@@ -28,7 +28,7 @@ _INTERVALS = {"*/5 * * * *": 5 * MINUTE - 15 * SECOND}
 """It runs this one from each firing, a little short, to keep its prompt in the API's cache."""
 _CREATED = re.compile(r"Scheduled [\w-]+ (?:task|job) (\w+)")
 """Where there is no `toolResponse`, as under v2, only the tool's own words give a cron's id."""
-_WAKEUP = "wake-up"
+WAKEUP = "wake-up"
 
 
 def output(value: Any) -> str:
@@ -61,10 +61,10 @@ def called(track: Track, tool: str, facts: Json, name: str) -> None:
             recurring=recurring,
         )
     elif facts.get("stop"):
-        track.timers.cancel(_WAKEUP)
+        track.timers.cancel(WAKEUP)
     else:
         at, delay = number(facts, "scheduledFor"), number(facts, "delaySeconds")
         if at is None and delay is not None:
             # Claude keeps the delay between a minute and an hour, and fires by the next whole minute.
             at = track.now + min(max(delay * SECOND, MINUTE), 60 * MINUTE) + MINUTE
-        track.timers.set(_SCHEDULER, _WAKEUP, at=at)
+        track.timers.set(_SCHEDULER, WAKEUP, at=at)

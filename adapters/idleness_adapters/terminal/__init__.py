@@ -1,0 +1,1 @@
+"""An agent in a terminal: the pty that it runs in, what it shows there, and its sleep."""
