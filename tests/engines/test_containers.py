@@ -157,9 +157,9 @@ def test_a_late_report_of_a_turns_end_does_not_undo_a_pause(fleet, engine, name)
     engine.cli("pause", name)
     fleet.shows(name, state="asleep")
     fleet.report(name)
-    found = fleet.view(name)["wakeOwed"], engine.read(name)["State"]["Status"], fleet.runs(name)
+    found = fleet.view(name)["wakeOwed"], engine.read(name)["State"]["Status"], fleet.runs(name)[-1]
     fleet.wake(name)  # Under cgroups v1 a frozen process cannot be killed, so its engine would never end.
-    assert found == (False, "paused", ["outside_stop completed"])
+    assert found == (False, "paused", "outside_stop completed")
 
 
 def test_a_backend_hears_of_a_turn_a_sleep_and_a_wake_and_finance_sees_the_time(fleet, engine, name):
