@@ -97,6 +97,10 @@ class Host:
 
     def __exit__(self, *_):
         groups = self._control_groups()
+        for state in (group / "freezer.state" for group in groups):
+            with suppress(OSError):  # Under cgroup v1 not even a kill ends a container that is paused.
+                if state.read_text() == "FROZEN\n":
+                    state.write_text("THAWED")
         self._holder.communicate()
         for daemon, *_ in self._daemons.values():
             daemon.wait()

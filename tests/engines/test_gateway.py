@@ -84,6 +84,7 @@ def discovered(fleet, name, **how):
 
 
 async def test_the_sdks_websocket_client_prompts_across_a_sleep(gateway, engine, name):
+    gateway.ok("PUT", "pause")  # Or on a busy machine it could sleep before its first prompt.
     discovered(gateway, name, settings={"idle-after": "3s"})
     heard = []
 
@@ -99,6 +100,7 @@ async def test_the_sdks_websocket_client_prompts_across_a_sleep(gateway, engine,
     await agent.prompt(
         session_id=session, prompt=[TextContentBlock(type="text", text=REMEMBER.format("one"))]
     )
+    gateway.ok("DELETE", "pause")
     await asyncio.to_thread(gateway.shows, name, state="asleep")
     assert not engine.runs(name)
     await agent.prompt(
@@ -150,7 +152,7 @@ def test_a_freeze_pauses_the_container_and_keeps_the_agent(gateway, editor, engi
 def test_a_runtime_that_cannot_freeze_stops_and_says_so(gateway, name):
     discovered(gateway, name, settings={"sleep-mode": "freeze"})
     assert gateway.sleep(name)["depth"] == "stopped"
-    assert "It is stopped, because its runtime cannot freeze." in gateway.idleness("why", name)[1]
+    assert "It is stopped, because it cannot be frozen." in gateway.idleness("why", name)[1]
 
 
 @pytest.mark.parametrize("engine", ["docker"], indirect=True)
