@@ -165,8 +165,8 @@ class Abilities:
     """See `Inventory`."""
     measure: Callable[[Call], Awaitable[Effort]] | None = None
     """The whole workspace, since its start."""
-    attach: Callable[[Call, str], Any] | None = None
-    """Gives the gateway a launcher for the agent of that name."""
+    attach: Callable[[Call], Any] | None = None
+    """Gives the gateway its way into the workspace."""
 
     @classmethod
     def of(cls, runtime: object) -> "Abilities":
@@ -219,19 +219,16 @@ class Inventory(Runtime, Protocol):
 
 
 class AgentHost(Protocol):
-    """Whoever hosts the proxies of a workspace's attachments. Their evidence is written behind."""
+    """Whoever can reach a workspace's resident. Each call stores its answer, and raises if there is none."""
 
-    async def flush(self, workspace: Workspace) -> None:
-        """Before each gate."""
+    async def look(self, workspace: Workspace, run: str = "") -> None:
+        """Before each gate of that run, and at each `recheck`."""
 
-    async def stop_agents(self, workspace: Workspace, *, force: bool) -> None:
-        """Before the stop or the freeze.
+    async def seal(self, workspace: Workspace, run: str, *, forced: bool) -> None:
+        """Before the stop or the freeze: have it deliver nothing more.
 
-        Unless forced, raise `Busy` if one of them has work that the gates did not see.
+        Unless forced, raise `Busy` if it has had work since that run's last look.
         """
-
-    async def end_abandoned(self, workspace: Workspace, agent: str) -> None:
-        """Its replica has died, and may have left it running."""
 
 
 class TaskLookup(Protocol):

@@ -51,16 +51,19 @@ class Admin:
 
         return await self._repo.change(id, decide)
 
+    async def may_close_sessions(self, workspace: Workspace) -> bool:
+        policy, now = self._repo.policy_of(workspace), self._repo.clock.now()
+        # Nobody knows whose work a hold is for.
+        held = any(lease.is_live(now, policy) for lease in workspace.own.leases.values())
+        return not (held or policy.observe or workspace.state is not State.AWAKE or await self.paused())
+
     async def sleep_session(self, id: str, close: Callable[[], Awaitable[Verdict | None]]) -> Run | None:
         """Let one of its sessions be closed, unless something forbids that, and leave a receipt.
 
         `close` gives the verdict on which it acted, or None if it thought better of it.
         """
         workspace, began_at = await self._repo.need(Workspace, id), self._repo.clock.now()
-        policy = self._repo.policy_of(workspace)
-        # Nobody knows whose work a hold is for.
-        held = any(lease.is_live(began_at, policy) for lease in workspace.own.leases.values())
-        if held or policy.observe or workspace.state is not State.AWAKE or await self.paused():
+        if not await self.may_close_sessions(workspace):
             return None
         if not (verdict := await close()):
             return None

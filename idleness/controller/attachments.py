@@ -1,31 +1,41 @@
-"""Attachments: which replica of the service hosts the proxy for each agent of a workspace.
-
-A replica keeps its claim for as long as it remembers the conversation, and writes nothing while the agent
-sleeps. While the agent runs the claim must be renewed, because only then could a dead replica keep a
-workspace awake.
-"""
+"""Storing what a workspace's resident says of its agents. It comes from the workspace, so it is bounded."""
 
 from collections.abc import Mapping
+from dataclasses import dataclass
 
+from idleness.controller.admin import recorded
 from idleness.controller.repository import Repository, Transaction
-from idleness.durations import SECOND, Instant
-from idleness.errors import ClaimLost, Refused
+from idleness.decisions.losing import lost_by_a_stop
+from idleness.errors import Refused
 from idleness.evidence.ledger import fold
 from idleness.evidence.reports import Report, fold_report
-from idleness.evidence.session import Session
-from idleness.records.attachments import Attachment, Replica
+from idleness.evidence.session import Activity, Session
+from idleness.records.attachments import MAX_ATTACHMENTS, Attachment
+from idleness.records.runs import Kind, Trigger
 from idleness.records.workspace import Workspace
 from idleness.signals import AgentEnded
 from idleness.values import replace
 
-ATTACHMENT_LASTS = 30 * SECOND
-MAX_ATTACHMENTS = 16
 MAX_ALIASES = 64
+MAX_SAVED = 2**18
 
 
 def session_of(agent: str) -> str:
-    """The session under which an attachment's work is recorded."""
+    """The session under which an agent's work is recorded."""
     return f"acp:{agent}"
+
+
+@dataclass(frozen=True, slots=True)
+class Heard:
+    """Of one agent."""
+
+    report: Report
+    saved: str
+    aliases: Mapping[str, str]
+    running: bool
+    clients: int
+    crashes: int = 0
+    closes: int = 0
 
 
 class Attachments:
@@ -34,120 +44,91 @@ class Attachments:
     def __init__(self, repo: Repository) -> None:
         self._repo = repo
 
-    async def claim(
-        self, id: str, agent: str, replica: Replica, *, dead: Replica | None = None
-    ) -> Attachment:
-        """Take it, unless another replica has it that is not known to be `dead`. Return it as it then is."""
-
-        async def decide(tx: Transaction) -> Attachment:
-            workspace = await tx.need(Workspace, id)
-            known = workspace.attachments.get(agent)
-            if known and known.replica not in (None, replica, dead):
-                return known
-            if known is None:
-                workspace = _with_room(workspace)
-            # As with a run's claim, the record's version serves as the token.
-            taken = Attachment(replica, workspace.version + 1, aliases=known.aliases if known else {})
-            tx.put(_with(self._ended(workspace, agent, tx.now), agent, taken))
-            return taken
-
-        return await self._repo.change(id, decide)
-
     async def record(
-        self,
-        id: str,
-        agent: str,
-        token: int,
-        report: Report | None,
-        *,
-        running: bool,
-        frozen: bool,
-        connected: bool,
-        aliases: Mapping[str, str],
+        self, id: str, heard: Mapping[str, Heard], machine: str, *, whole: bool = False
     ) -> Workspace:
-        """Store how it stands, which renews the claim. Raises `ClaimLost` if another replica has taken it."""
+        """If it is `whole`, the workspace itself has said that it has no other agent."""
 
-        def decide(workspace: Workspace, now: Instant) -> Workspace:
-            known = _held(workspace, agent, token)
-            if report:
-                before = workspace.sessions.get(session_of(agent)) or Session()
-                after = fold_report(before, report, now, self._repo.policy_of(workspace))
-                workspace = workspace.with_session(session_of(agent), after, now)
-            attachment = replace(
-                known,
-                expires_at=now + ATTACHMENT_LASTS if running else None,
-                connected=connected,
-                frozen=frozen,
-                aliases=dict(list(aliases.items())[-MAX_ALIASES:]),
-            )
-            return _with(workspace, agent, attachment)
+        async def decide(tx: Transaction) -> Workspace:
+            workspace = stored = await tx.need(Workspace, id)
+            for agent, known in stored.attachments.items():
+                # One that we heard of since we asked may be newer than the answer.
+                if whole and known.resident is not None and agent not in heard and known.heard_at <= asked_at:
+                    workspace = _with(_crashed(tx, workspace, agent), agent, known.without_resident())
+            for agent in list(heard)[:MAX_ATTACHMENTS]:
+                workspace = _after(tx, workspace, agent[:64], heard[agent], machine)
+            return stored if workspace is stored else tx.put(workspace)
 
-        return await self._repo.update(id, decide)
-
-    async def release(self, id: str, agent: str, token: int) -> None:
-        """Its agent has been ended, and its conversation forgotten."""
-
-        def decide(workspace: Workspace, now: Instant) -> Workspace:
-            known = _held(workspace, agent, token)
-            return _with(
-                self._ended(workspace, agent, now), agent, Attachment(None, token, aliases=known.aliases)
-            )
-
-        await self._repo.update(id, decide)
-
-    async def settle(self, id: str) -> list[str]:
-        """End the work of each attachment whose replica has gone silent, and return their agents' names."""
-
-        async def decide(tx: Transaction) -> list[str]:
-            workspace, resumed_at = await tx.need(Workspace, id), self._repo.outages.resumed_at()
-            silent = {
-                name: each
-                for name, each in workspace.attachments.items()
-                if tx.now >= (each.expires_at or tx.now + 1)
-            }
-            # While the store was down it could not have renewed.
-            if resumed_at is not None and tx.now < (grace := resumed_at + ATTACHMENT_LASTS):
-                for name, each in silent.items():
-                    workspace = tx.put(_with(workspace, name, replace(each, expires_at=grace)))
-                return []
-            for name, each in silent.items():
-                gone = Attachment(None, each.token + 1, aliases=each.aliases)
-                workspace = tx.put(_with(self._ended(workspace, name, tx.now), name, gone).disturbed(tx.now))
-            return list(silent)
-
+        asked_at = self._repo.clock.now()
         return await self._repo.change(id, decide)
 
-    def _ended(self, workspace: Workspace, agent: str, now: Instant) -> Workspace:
-        if session := workspace.sessions.get(session_of(agent)):
-            ended = fold(session, AgentEnded(), now, self._repo.policy_of(workspace))
-            return workspace.with_session(session_of(agent), ended, now)
+    def check_room(self, workspace: Workspace, agent: str) -> None:
+        _with_room(workspace, agent)
+
+
+def _after(tx: Transaction, workspace: Workspace, agent: str, heard: Heard, machine: str) -> Workspace:
+    workspace, report = _with_room(workspace, agent), heard.report
+    known = workspace.attachments.get(agent) or Attachment()
+    is_new = known.resident != report.epoch
+    if _is_outdated(workspace, agent, report):
         return workspace
+    if (is_new and known.resident is not None) or heard.crashes > (0 if is_new else known.crashes):
+        workspace = _crashed(tx, workspace, agent)
+    if not is_new and heard.closes > known.closes:
+        recorded(tx, Kind.SESSION_SLEEP, workspace, Trigger.DUE)
+    before = workspace.sessions.get(session_of(agent)) or Session()
+    after = fold_report(before, report, tx.now, tx.repo.policy_of(workspace))
+    attachment = Attachment(
+        report.epoch,
+        report.sequence or 0,
+        tx.now,
+        machine,
+        heard.running,
+        heard.clients,
+        heard.crashes,
+        heard.closes,
+        heard.saved if len(heard.saved) <= MAX_SAVED else "{}",
+        {name[:64]: alias[:256] for name, alias in list(heard.aliases.items())[-MAX_ALIASES:]},
+    )
+    return _with(workspace.with_session(session_of(agent), after, tx.now), agent, attachment)
 
 
-def _held(workspace: Workspace, agent: str, token: int) -> Attachment:
-    known = workspace.attachments.get(agent)
-    if known is None or known.token != token or known.replica is None:
-        raise ClaimLost(f"the attachment {agent!r} of workspace {workspace.id!r} was taken over")
-    return known
+def _is_outdated(workspace: Workspace, agent: str, report: Report) -> bool:
+    """Statuses come by several ways. The last word of a workspace that has stopped can come after that."""
+    known, session = workspace.attachments.get(agent), workspace.sessions.get(session_of(agent))
+    if known and known.resident == report.epoch:
+        return (report.sequence or 0) <= known.sequence
+    is_older = known and known.resident is not None and (report.epoch or 0) < known.resident
+    has_ended = session and session.heard and session.heard.epoch == report.epoch
+    return bool(is_older or (has_ended and not workspace.state.running))
+
+
+def _crashed(tx: Transaction, workspace: Workspace, agent: str) -> Workspace:
+    """Its agent, or its whole resident, has ended unasked. A full idle interval follows."""
+    session, policy = (
+        workspace.sessions.get(session_of(agent)) or Session(Activity.IDLE),
+        tx.repo.policy_of(workspace),
+    )
+    if lost := lost_by_a_stop([session], tx.now, policy):
+        run = recorded(tx, Kind.AGENT_EXIT, workspace, Trigger.CRASH, lost)
+        workspace = replace(workspace, totals=workspace.totals.counting(run)).disturbed(tx.now)
+    return workspace.with_session(session_of(agent), fold(session, AgentEnded(), tx.now, policy), tx.now)
 
 
 def _with(workspace: Workspace, agent: str, attachment: Attachment) -> Workspace:
     return replace(workspace, attachments={**workspace.attachments, agent: attachment})
 
 
-def _with_room(workspace: Workspace) -> Workspace:
-    """The oldest one that is not in use gives way."""
-    if len(workspace.attachments) < MAX_ATTACHMENTS:
+def _with_room(workspace: Workspace, agent: str) -> Workspace:
+    """The oldest one that no resident has gives way."""
+    attachments = workspace.attachments
+    if agent in attachments or len(attachments) < MAX_ATTACHMENTS:
         return workspace
-    unused = (
-        name
-        for name, each in workspace.attachments.items()
-        if not (each.connected or each.expires_at or each.frozen)
-    )
-    if (oldest := min(unused, key=lambda name: workspace.attachments[name].token, default=None)) is None:
-        raise Refused(f"a workspace may have at most {MAX_ATTACHMENTS} attached agents")
+    unused = (name for name, each in attachments.items() if each.resident is None)
+    if (oldest := min(unused, key=lambda name: attachments[name].heard_at, default=None)) is None:
+        raise Refused(f"a workspace may have at most {MAX_ATTACHMENTS} agents at one time")
     return replace(
         workspace,
-        attachments={name: each for name, each in workspace.attachments.items() if name != oldest},
+        attachments={name: each for name, each in attachments.items() if name != oldest},
         sessions={name: each for name, each in workspace.sessions.items() if name != session_of(oldest)},
     )

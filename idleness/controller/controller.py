@@ -25,7 +25,7 @@ from idleness.decisions.verdict import Reason, Verdict
 from idleness.durations import Duration
 from idleness.errors import Refused, UnreadableRecord
 from idleness.policy import Policy
-from idleness.ports import AgentHost, Clock, Runtime, Store, SystemClock, TaskLookup
+from idleness.ports import Abilities, AgentHost, Clock, Runtime, Store, SystemClock, TaskLookup
 from idleness.records.queries import Listing, Query, Tally, Total
 from idleness.records.retention import Retention
 from idleness.records.runs import Run, Trigger
@@ -184,8 +184,11 @@ class SleepController:
         """Call `listener` with each run that this controller ends. It must not block."""
         self._repo.on_run.append(listener)
 
+    def abilities(self, runtime: str) -> Abilities:
+        return self._repo.abilities(runtime)
+
     def attend(self, agent_host: AgentHost) -> None:
-        """Have each sleep consult the host of the workspace's attachments."""
+        """Have each sleep ask the workspace's resident."""
         self._repo.agent_host = agent_host
 
     async def summary(self) -> Summary:

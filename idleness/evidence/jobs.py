@@ -55,7 +55,7 @@ class Jobs:
     """Follows those of one agent process. It does no I/O."""
 
     def __init__(self, policy: Policy) -> None:
-        self._policy = policy
+        self.policy = policy
         self.running: dict[str, Job] = {}
         self.roles = Roles()
         self.latest = Survey(0, 0, {}, ())
@@ -69,7 +69,7 @@ class Jobs:
     def measure_at(self) -> Instant:
         """When to look for progress again."""
         measured_at = self._measured.at if self._measured else 0
-        return max(measured_at + measure_every(self._policy), self.affordable_at)
+        return max(measured_at + measure_every(self.policy), self.affordable_at)
 
     def shell_has_left(self, folders: Collection[str | None]) -> bool:
         """Whether a shell that the agent keeps is in none of these, nor in the agent's own."""
@@ -105,7 +105,7 @@ class Jobs:
             signals += self._progress(survey, homes, turns)
             self._measured = survey
         self.latest = survey
-        self.affordable_at = survey.at + min(round(survey.cost / MOST_COST), self._policy.ceiling // 2)
+        self.affordable_at = survey.at + min(round(survey.cost / MOST_COST), self.policy.ceiling // 2)
         return signals
 
     def _known(self, survey: Survey, origins: Sequence[Origin]) -> dict[int, Origin]:

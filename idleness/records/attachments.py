@@ -1,4 +1,4 @@
-"""Which replica of the service hosts the proxy for an agent of a workspace."""
+"""What is kept of each agent that the gateway has run in a workspace."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
@@ -6,26 +6,28 @@ from dataclasses import dataclass, field
 from idleness.durations import Instant
 from idleness.values import Value
 
-
-@dataclass(frozen=True)
-class Replica(Value):
-    """One run of the service."""
-
-    id: str
-    url: str
-    """Where other replicas reach it."""
-    machine: str
+MAX_ATTACHMENTS = 16
 
 
 @dataclass(frozen=True)
 class Attachment(Value):
-    """The gateway's hold on one agent: see `idleness.controller.attachments`."""
-
-    replica: Replica | None
-    token: int
-    expires_at: Instant | None = None
-    """Set while the agent runs."""
-    connected: bool = False
-    frozen: bool = False
+    resident: int | None = None
+    """The epoch of the resident that has it, until that is known to have ended."""
+    sequence: int = 0
+    """Of that resident's latest status."""
+    heard_at: Instant = 0
+    heard_by: str = ""
+    """The machine of the replica that stored it."""
+    running: bool = False
+    clients: int = 0
+    crashes: int = 0
+    closes: int = 0
+    saved: str | None = None
+    """What a wake must restore. It holds no secret, and only the gateway reads it."""
     aliases: Mapping[str, str] = field(default_factory=dict)
     """The agent's ids for those sessions that clients know by another."""
+
+    def without_resident(self) -> "Attachment":
+        return Attachment(
+            heard_at=self.heard_at, heard_by=self.heard_by, saved=self.saved, aliases=self.aliases
+        )

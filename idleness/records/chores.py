@@ -37,7 +37,7 @@ class Chore(StrEnum):
     """Of the waits of one that is asleep. That may call for a wake, so it must not wait behind `NOTIFY`."""
 
     # These calls need no claim.
-    END_ABANDONED = auto()
+    LOOK = auto()
     KEEPALIVE = auto()
     INSPECT = auto()
     MEASURE = auto()
@@ -45,7 +45,7 @@ class Chore(StrEnum):
 
 RUNS = Chore.TAKEOVER, Chore.REQUESTED_SLEEP, Chore.WAKE, Chore.FORCED_SLEEP, Chore.NOTIFY, Chore.REVIEW
 """The most urgent comes first."""
-CALLS = Chore.END_ABANDONED, Chore.KEEPALIVE, Chore.INSPECT, Chore.MEASURE
+CALLS = Chore.LOOK, Chore.KEEPALIVE, Chore.INSPECT, Chore.MEASURE
 
 
 def chore_times(workspace: Workspace, now: Instant, policy: Policy) -> dict[Chore, Instant]:
@@ -125,10 +125,22 @@ def _waits_at(workspace: Workspace) -> Instant | None:
     return None if at is None or workspace.missing else latest(at, workspace.wake_backoff.until)
 
 
-def _abandoned_at(workspace: Workspace, now: Instant, policy: Policy) -> Instant | None:
-    """When the first of its attachments will expire, unless it is renewed."""
-    attachments = workspace.attachments.values()
-    return earliest(*(each.expires_at for each in attachments)) if attachments else None
+def _look_at(workspace: Workspace, now: Instant, policy: Policy) -> Instant | None:
+    """While no client relays its resident's word, we must go and ask."""
+    if not (workspace.attachments and workspace.state is State.AWAKE) or workspace.missing:
+        return None
+    heard_at = earliest(
+        *(each.heard_at for each in workspace.attachments.values() if each.resident is not None)
+    )
+    if heard_at is None:
+        return None
+    # One that has been thawed is asked at once, which lifts its seal.
+    asked_at = max(heard_at, workspace.runtime_facts.looked_at)
+    return (
+        asked_at + min(policy.recheck, policy.renew_every)
+        if asked_at >= workspace.state_since
+        else workspace.state_since
+    )
 
 
 def _keepalive_at(workspace: Workspace, now: Instant, policy: Policy) -> Instant | None:
@@ -164,11 +176,11 @@ _DUE: Mapping[Chore, Callable[[Workspace, Instant, Policy], Instant | None]] = {
     Chore.FORCED_SLEEP: forced_at,
     Chore.NOTIFY: _notify_at,
     Chore.REVIEW: _review_at,
-    Chore.END_ABANDONED: _abandoned_at,
+    Chore.LOOK: _look_at,
     Chore.KEEPALIVE: _keepalive_at,
     Chore.INSPECT: _inspect_at,
     Chore.MEASURE: _measure_at,
 }
-_UNDER_CLAIM = Chore.SETTLE_CLAIM, Chore.RING, Chore.END_ABANDONED, Chore.KEEPALIVE
+_UNDER_CLAIM = Chore.SETTLE_CLAIM, Chore.RING, Chore.LOOK, Chore.KEEPALIVE
 """The others wait until the run that has the claim has ended."""
-_ONCE_ENDED = (Chore.END_ABANDONED,)
+_ONCE_ENDED = (Chore.LOOK,)

@@ -39,7 +39,7 @@ def in_the_present(workspace: Workspace, now: Instant) -> Workspace:
         sessions={name: pulled_back(each, now) for name, each in workspace.sessions.items()},
         own=pulled_back(workspace.own, now),
         attachments={
-            name: replace(each, expires_at=soon(each.expires_at))
+            name: replace(each, heard_at=min(each.heard_at, now))
             for name, each in workspace.attachments.items()
         },
         custody=replace(
@@ -49,6 +49,7 @@ def in_the_present(workspace: Workspace, now: Instant) -> Workspace:
         ),
         runtime_facts=replace(
             facts,
+            looked_at=min(facts.looked_at, now),
             inspect_at=soon(facts.inspect_at),
             keepalive_at=soon(facts.keepalive_at),
             meter=meter and replace(meter, asked_at=min(meter.asked_at, now), total=None),

@@ -28,6 +28,8 @@ class Kind(StrEnum):
     NOTIFY = "notify"
     OBSERVED_SLEEP = "observed_sleep"
     SESSION_SLEEP = "session_sleep"
+    AGENT_EXIT = "agent_exit"
+    """A crash in a workspace that runs on."""
     OUTSIDE_STOP = "outside_stop"
     OUTSIDE_START = "outside_start"
     RETRY = "retry"

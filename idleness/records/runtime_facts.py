@@ -48,6 +48,8 @@ class RuntimeFacts(Value):
     """It reports though it is recorded as asleep, and its runtime cannot tell which is true."""
     keepalive_at: Instant | None = None
     meter: Meter | None = None
+    looked_at: Instant = 0
+    """When its resident was last asked between sleeps, whether or not it answered."""
 
     def equipped(self, abilities: tuple[Ability, ...], now: Instant) -> "RuntimeFacts":
         """With what each of these abilities needs, and nothing of one that the runtime has lost."""

@@ -85,7 +85,8 @@ def _end_life(workspace: Workspace, now: Instant, policy: Policy) -> Workspace:
 
 def _end_work(workspace: Workspace, now: Instant, policy: Policy) -> Workspace:
     sessions = {name: fold(each, AgentEnded(), now, policy) for name, each in workspace.sessions.items()}
-    return replace(workspace, sessions=sessions)
+    attachments = {name: each.without_resident() for name, each in workspace.attachments.items()}
+    return replace(workspace, sessions=sessions, attachments=attachments)
 
 
 def _drop_ended_holds(workspace: Workspace, now: Instant, policy: Policy) -> Workspace:

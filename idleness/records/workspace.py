@@ -140,6 +140,10 @@ class Workspace(Value):
         state = self.state
         return state is State.WAKING or (self.wake_owed and state in (State.ASLEEP, State.AWAKE))
 
+    @property
+    def has_resident(self) -> bool:
+        return any(each.resident is not None for each in self.attachments.values())
+
     def can(self, ability: Ability) -> bool:
         return ability in self.runtime_facts.abilities
 

@@ -16,6 +16,7 @@ from tests.engines import kubernetes as cluster
 from tests.engines.fleets import Fleet
 from tests.engines.hosts import PATH
 from tests.forked import IDLENESS
+from tests.gateway.shell_agent import AGENT
 from tests.live import agents
 from tests.live.client import Client, said
 from tests.live.model import Model
@@ -23,26 +24,6 @@ from tests.service.processes import eventually
 
 pytestmark = pytest.mark.engines
 
-AGENT = r"""
-say() { echo "{\"jsonrpc\":\"2.0\",$1}"; }
-while read -r line; do
-    id=$(echo "$line" | sed -n 's/.*"id": *\("[^"]*"\|[0-9]*\).*/\1/p') result={}
-    case $line in
-    *'"initialize"'*)
-        result='{"protocolVersion":1,"agentCapabilities":{"sessionCapabilities":{"resume":{}}}}';;
-    *session/new*) result='{"sessionId":"s"}';;
-    *session/prompt*)
-        eval "$(echo "$line" | sed 's/.*"text": *"\([^"]*\)".*/\1/')" >/tmp/said
-        content="{\"type\":\"text\",\"text\":\"$(xargs </tmp/said)\"}"
-        chunk="{\"sessionUpdate\":\"agent_message_chunk\",\"content\":$content}"
-        say "\"method\":\"session/update\",\"params\":{\"sessionId\":\"s\",\"update\":$chunk}"
-        result='{"stopReason":"end_turn"}';;
-    esac
-    say "\"id\":$id,\"result\":$result"
-done
-echo gently >>/data/ended
-"""
-"""It needs only busybox. A prompt is a command, and its answer is what that prints."""
 REMEMBER = "echo {} >>/data/history; cat /data/history"
 
 

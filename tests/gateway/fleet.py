@@ -12,18 +12,19 @@ import httpx
 from websockets.asyncio.client import connect
 from websockets.exceptions import ConnectionClosed
 
-from idleness import Limits, Policy, SleepController
+from idleness import Limits, Policy, RuntimeFailure, SleepController
 from idleness.durations import parse_duration
-from idleness.records.attachments import Replica
 from idleness.testing import FakeClock, FakeRuntime, MemoryStore
-from idleness_adapters.cli.connect import proxy_to_gateway
+from idleness_adapters.cli.connect import pipe_to_gateway
 from idleness_adapters.files.home import Home
 from idleness_adapters.fleet.local import LocalFleet
-from idleness_adapters.proxy.ports import AgentFailure, Launcher
+from idleness_adapters.proxy.ports import Launcher
+from idleness_adapters.resident.doorway import Connection
+from idleness_adapters.resident.entering import Entrance
+from idleness_adapters.resident.resident import Resident
 from idleness_adapters.service.gateway.gateway import Gateway
 from idleness_adapters.service.http.app import create_app
 from idleness_adapters.service.http.server import Server, listen, url_of
-from idleness_adapters.service.http.tokens import Tokens
 from tests.core.world import BreakableStore
 from tests.proxy.hosted import MemoryLink
 from tests.proxy.peers import LIMIT, Agent, Client, Script, until
@@ -31,17 +32,63 @@ from tests.proxy.peers import LIMIT, Agent, Client, Script, until
 ADMIN, READER = "the-admin-token", "the-read-token"
 
 
+class Exec:
+    """The gateway's end of an exec. The resident's is a `MemoryLink`."""
+
+    stderr = b""
+
+    def __init__(self, resident):
+        self.link = MemoryLink()
+        Connection(self.link, resident.asked, self.cut)
+
+    async def read(self):
+        return await self.link.reader.read(2**16)
+
+    async def write(self, data):
+        if self.link.reader.at_eof():
+            raise RuntimeFailure("the exec has ended")
+        self.link.write(data)
+
+    async def close(self):
+        self.link.catch_up()
+        self.cut()
+
+    def cut(self):
+        self.link.close()
+        self.link.leave()
+        self.link.reader.feed_eof()
+
+
 class Boxes(FakeRuntime):
-    def __init__(self):
+    """Each runs a real resident, whose agents the test plays."""
+
+    def __init__(self, clock):
         super().__init__()
-        self.script, self.agents, self.killed, self.swept = Script(), [], [], []
+        self.clock, self.script, self.agents, self.killed = clock, Script(), [], []
+        self.residents, self.execs, self.reachable, self.folders = {}, [], True, {"/work"}
 
     @property
     def running(self):
         return [each for each in self.agents if not each.writer.stopped]
 
-    def attach(self, call, agent):
-        return _Attaching(self, call.workspace, agent)
+    def attach(self, call):
+        return Entrance(partial(self._connect, call.workspace), ("agent",))
+
+    async def _connect(self, workspace, start):
+        if workspace in self.stopped or workspace in self.frozen or not self.reachable:
+            raise RuntimeFailure("the box is not running")
+        if start and workspace not in self.residents:
+            resident = Resident(
+                self.clock,
+                lambda join: _Launcher(self, workspace, join.agent),
+                lambda _, named: None if named in self.folders else "/work",
+            )
+            self.residents[workspace] = resident, asyncio.create_task(resident.run())
+            await asyncio.sleep(0)
+        if workspace in self.residents:
+            self.execs.append(Exec(self.residents[workspace][0]))
+            self.execs[-1].workspace = workspace
+            return self.execs[-1]
 
     async def stop(self, call):
         await super().stop(call)
@@ -49,26 +96,29 @@ class Boxes(FakeRuntime):
 
     def stop_outright(self, workspace):
         self.stopped.add(workspace)
-        for each in self.running:
-            if each.workspace == workspace:
-                self.killed.append(each)
-                each.writer.leave()
+        self.kill_resident(workspace)
+
+    def kill_resident(self, workspace="w"):
+        self.cut_execs(workspace)
+        self.killed += [each for each in self.running if each.workspace == workspace]
+        if workspace in self.residents:
+            self.residents.pop(workspace)[1].cancel()
+
+    def cut_execs(self, workspace="w"):
+        for each in [each for each in self.execs if each.workspace == workspace]:
+            self.execs.remove(each)
+            each.cut()
 
 
-class _Attaching(Launcher):
+class _Launcher(Launcher):
     def __init__(self, boxes, workspace, name):
         self._boxes, self._workspace, self._name = boxes, workspace, name
 
     async def launch(self):
-        if self._workspace in self._boxes.stopped:
-            raise AgentFailure("the box is not running")
         link = MemoryLink()
         self._boxes.agents.append(agent := Agent(link.reader, link, None, self._boxes.script))
         agent.workspace, agent.name = self._workspace, self._name
         return link
-
-    async def end_leftovers(self):
-        self._boxes.swept.append((self._workspace, self._name))
 
 
 class Service:
@@ -79,14 +129,11 @@ class Service:
             self.link, fleet.boxes, fleet.policy, clock=fleet.clock, limits=Limits(poll="1s")
         )
         local = LocalFleet(self.controller, fleet.home)
-        self.gateway = Gateway(
-            local, Replica(f"replica-{len(fleet.services)}", self.url, "here"), Tokens(ADMIN).for_replica
-        )
+        self.gateway = Gateway(local, "here")
         self.app = create_app(local, ADMIN, read_token=READER, gateway=self.gateway)
         self.server = Server(self.app)
         self.tasks = [
-            asyncio.create_task(each)
-            for each in (self.server.serve([self.listener]), self.controller.run(), self.gateway.run())
+            asyncio.create_task(each) for each in (self.server.serve([self.listener]), self.controller.run())
         ]
 
     def drop_connections(self):
@@ -138,7 +185,8 @@ class SocketClient(Client):
 
 class Fleet:
     def __init__(self, folder, **policy):
-        self.clock, self.store, self.boxes = FakeClock(turns=8), MemoryStore(), Boxes()
+        self.clock, self.store = FakeClock(turns=8), MemoryStore()
+        self.boxes = Boxes(self.clock)
         self.home, self.policy, self.script = Home(str(folder / "db")), Policy(**policy), self.boxes.script
         self.services, self._tasks, self._sockets, self._skip_to = [], [], [], 0
 
@@ -158,6 +206,10 @@ class Fleet:
         await self.http.aclose()
         for service in self.services:
             await service.kill()
+        tasks = [task for _, task in self.boxes.residents.values()]
+        for task in tasks:
+            task.cancel()
+        await asyncio.gather(*tasks, return_exceptions=True)
         self._ticking.cancel()
 
     @property
@@ -169,6 +221,10 @@ class Fleet:
         return self.boxes.agents[-1]
 
     @property
+    def tenants(self):
+        return [each for resident, _ in self.boxes.residents.values() for each in resident._tenants.values()]
+
+    @property
     def prompts(self):
         """All that any agent was sent."""
         return [text for agent in self.boxes.agents for text, _ in agent.prompted_with]
@@ -177,6 +233,11 @@ class Fleet:
         self.services.append(service := Service(self, port))
         await until(lambda: service.server.started)
         return service
+
+    async def redeploy(self, after="0s"):
+        await (service := self.service).kill()
+        await self.skip(after)
+        await self.serve(httpx.URL(service.url).port)
 
     async def call(self, method, path, body=None, token=ADMIN, via=None):
         headers = {"Authorization": f"Bearer {token}"} if token else {}
@@ -220,13 +281,12 @@ class Fleet:
         client.reopened = await client.call(f"session/{by}", sessionId="s1", cwd="/work", mcpServers=[])
         return client
 
-    async def editor(self, url=None):
+    async def editor(self, url=None, token=ADMIN):
         """`idleness connect`, on the fake clock, with a client in place of its stdio."""
         link = MemoryLink()
-        proxy = proxy_to_gateway(link, url or self.service.url, ADMIN, "w", None, 300_000, self.clock)
-        await proxy.start_agent()
+        pipe = pipe_to_gateway(link, url or self.service.url, token, "w", None, 300_000, self.clock)
         client = Client(link.reader, link)
-        self._tasks += asyncio.create_task(proxy.run()), client.task
+        self._tasks += asyncio.create_task(pipe.run()), client.task
         return client
 
     async def get(self, id="w"):

@@ -42,11 +42,8 @@ async def test_the_command_says_why_it_is_turned_away(fleet):
     assert b"this token is not valid" in error
 
 
-@pytest.mark.parametrize("relayed", [False, True])
-async def test_a_drop_in_mid_turn_loses_nothing_and_repeats_nothing(fleet, relayed):
-    if relayed:
-        await (await fleet.greeted()).leave()
-    service, chance = await fleet.serve() if relayed else fleet.service, random.Random(1)
+async def test_a_drop_in_mid_turn_loses_nothing_and_repeats_nothing(fleet):
+    service, chance = fleet.service, random.Random(1)
     client = await started(fleet, service.url)
     id = client.start_prompt("hang")
     await until(lambda: "hang" in fleet.prompts)
@@ -55,7 +52,7 @@ async def test_a_drop_in_mid_turn_loses_nothing_and_repeats_nothing(fleet, relay
         client.send(method="_count", params={"number": number})
         await fleet.clock.settle()
         if chance.random() < 0.05:
-            service.drop_connections()
+            chance.choice([service.drop_connections, fleet.boxes.cut_execs])()
             await fleet.skip("200ms")
     fleet.agent.send(id="q", method="session/request_permission", params=QUESTION)
     client.send(id=(await client.expect("session/request_permission"))["id"], result={})
@@ -68,37 +65,104 @@ async def test_a_drop_in_mid_turn_loses_nothing_and_repeats_nothing(fleet, relay
     assert (fleet.prompts, len(fleet.boxes.agents)) == (["hello", "hang"], 1)
 
 
-@pytest.mark.parametrize("how", ["kill", "drain"])
-async def test_after_a_restart_the_next_prompt_resumes_the_conversation(fleet, how):
-    client, service = await started(fleet), fleet.service
-    await client.set_option("mode", "read-only")
-    if how == "drain":
-        await service.gateway.drain(1000)
-    await service.kill()
-    id = client.start_prompt("again")
-    await fleet.skip("3s")
-    await fleet.serve(httpx.URL(service.url).port)
-    assert "result" in await client.answer(id)
-    assert (client.told, fleet.prompts) == (["heard hello", "heard again"], ["hello", "again"])
-    assert fleet.agent.prompted_with[0][1]["mode"] == "read-only"
-
-
-async def test_a_turn_that_a_killed_service_ended_is_answered_and_never_sent_again(fleet):
-    client, service = await started(fleet), fleet.service
+async def test_a_turn_outlives_the_service(fleet):
+    client = await started(fleet)
     id = client.start_prompt("hang")
     await until(lambda: "hang" in fleet.prompts)
-    await service.kill()
+    await (service := fleet.service).kill()
+    fleet.agent.say("meanwhile")
+    fleet.agent.send(id=id, result={"stopReason": "end_turn"})
+    await fleet.skip("3s")
     await fleet.serve(httpx.URL(service.url).port)
-    assert "connection to the service was lost" in (await client.answer(id))["error"]["message"]
+    assert (await client.answer(id))["result"] == {"stopReason": "end_turn"}
+    assert (client.told, fleet.prompts) == (["heard hello", "meanwhile"], ["hello", "hang"])
+
+
+async def test_a_client_that_was_away_for_the_turns_end_and_the_stop_gets_that_end_and_wakes_nothing(fleet):
+    client = await started(fleet)
+    id = client.start_prompt("hang")
+    await until(lambda: "hang" in fleet.prompts)
+    await (service := fleet.service).kill()
+    fleet.agent.say("a private answer")
+    fleet.agent.send(id=id, result={"stopReason": "end_turn"})
+    await fleet.serve()
+    await fleet.sleep()
+    await fleet.serve(httpx.URL(service.url).port)
+    assert (await client.answer(id))["result"] == {"stopReason": "end_turn"}
+    assert (await fleet.state(), "private" in (await fleet.get()).to_json()) == ("asleep", False)
     await client.prompt("again")
-    assert fleet.prompts == ["hello", "hang", "again"]
+    assert ["is not shown" in each for each in client.notices] == [True]
 
 
-async def test_two_editors_do_not_fight_over_an_agent(fleet):
-    first = await started(fleet)
-    second = await fleet.come_back(client=await fleet.editor())
-    await fleet.skip("1m")
-    await second.prompt("second")
-    await first.prompt("first")
-    assert (fleet.prompts, len(fleet.boxes.agents)) == (["hello", "second", "first"], 1)
-    assert first.told[-1] == "heard first"
+async def test_secrets_are_stored_nowhere_and_come_back_with_their_client(fleet, caplog):
+    caplog.set_level("DEBUG", "idleness")
+    client, servers = await fleet.greeted(await fleet.editor()), [{"name": "m", "env": [{"value": "SECRET"}]}]
+    await client.call("authenticate", methodId="api-key", _meta={"key": "SECRET"})
+    await client.new_session(mcpServers=servers)
+    await client.set_option("mode", "read-only")
+    await client.prompt("hello")
+    await fleet.sleep()
+    await fleet.redeploy()
+
+    stranger = await fleet.greeted()
+    assert "load or resume" in (await stranger.prompt("no", "s1"))["error"]["message"]
+    await client.prompt("again")
+    assert fleet.agent.methods[:3] == ["initialize", "authenticate", "session/resume"]
+    assert fleet.agent.requests("session/resume")[0]["params"]["mcpServers"] == servers
+    assert fleet.agent.prompted_with == [("again", {"model": "small", "effort": "low", "mode": "read-only"})]
+    assert "SECRET" not in (await fleet.get()).to_json() + caplog.text
+
+
+@pytest.mark.parametrize("what", ["its resident", "its workspace"])
+async def test_a_kill_is_a_crash_with_an_error_a_receipt_a_notice_and_no_more_rights(fleet, what):
+    client = await started(fleet)
+    await client.set_option("mode", "read-only")
+    id = client.start_prompt("hang")
+    await fleet.until(fleet.reason, "prompt_turn_active")
+    await fleet.skip("2s")
+    if what == "its resident":
+        fleet.boxes.kill_resident()
+    else:
+        fleet.boxes.stop_outright("w")
+        await fleet.ok("POST", "w/stopped")
+    assert "was restarted" in (await client.answer(id))["error"]["message"]
+    await client.prompt("again")
+    assert (fleet.prompts, fleet.agent.prompted_with[0][1]["mode"]) == (
+        ["hello", "hang", "again"],
+        "read-only",
+    )
+    assert ["which ended a turn" in each for each in client.notices] == [True]
+    assert [each.what for run in await fleet.service.controller.runs("w") for each in run.lost] == ["turn"]
+
+
+async def test_a_client_that_was_let_in_comes_back_after_its_ticket_has_expired(fleet):
+    ticket = (await fleet.ok("POST", "w/tickets", {"for": "10s"}))["ticket"]
+    client = await fleet.start(client=await fleet.editor(token=ticket))
+    await fleet.redeploy(after="11s")
+    assert "result" in await client.prompt("again")
+
+
+@pytest.mark.parametrize("seed", range(int(os.environ.get("IDLENESS_TEST_SOAKS", 2))))
+async def test_no_prompt_is_lost_doubled_or_unanswered_whatever_is_killed_or_cut(fleet, seed):
+    chance, client = random.Random(seed), await started(fleet)
+
+    async def trouble():
+        while True:
+            await asyncio.sleep(chance.random() / 20)
+            what = chance.choice(["drop", "cut", "redeploy", "sleep", "sleep"])
+            if what == "redeploy":
+                await fleet.redeploy()
+            elif what == "sleep":
+                await fleet.call("POST", "/v1/workspaces/w/sleep")
+            else:
+                fleet.service.drop_connections() if what == "drop" else fleet.boxes.cut_execs()
+
+    troubles, prompts = fleet.spawn(trouble()), [*map(str, range(100))]
+    for each in prompts:
+        assert (await client.prompt(each)).get("result") == {"stopReason": "end_turn"}
+        await asyncio.sleep(chance.random() ** 4 / 20)
+    assert not troubles.done()
+    assert fleet.prompts == ["hello", *prompts]
+    told = [each for each in client.told if each not in client.notices]
+    assert told == [each for each in ("heard hello", *(f"heard {each}" for each in prompts)) if each in told]
+    assert len(told) + len(client.notices) == 101

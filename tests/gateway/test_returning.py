@@ -6,8 +6,7 @@ import pytest
 
 from idleness import Reason, State
 from idleness_adapters.fleet.local import LocalFleet
-from idleness_adapters.proxy.links.channel import REPLACED
-from idleness_adapters.service.gateway import gateway
+from idleness_adapters.resident import log
 from idleness_adapters.service.page.screens import workspace_screen
 from tests.proxy.peers import until
 
@@ -23,11 +22,8 @@ async def at_work(fleet, **options):
 
 
 async def gone(fleet, client):
-    async def connected():
-        return (await fleet.get()).attachments["agent"].connected
-
     await client.leave()
-    await fleet.until(connected, False)
+    await until(lambda: not any(each.hub.seats.present for each in fleet.tenants))
 
 
 async def test_the_page_says_whether_a_client_is_connected(fleet):
@@ -36,9 +32,10 @@ async def test_the_page_says_whether_a_client_is_connected(fleet):
         return screen["remarks"][-1]
 
     client, _ = await at_work(fleet)
-    await fleet.until(remarks, "The gateway on here has 'agent': it is running, and a client is connected.")
+    await fleet.until(remarks, "Its agent 'agent' is running, and a client is connected.")
     await gone(fleet, client)
-    assert (await remarks()).endswith("it is running, and no client is connected.")
+    await fleet.skip("61s")
+    assert (await remarks()).endswith("is running, and no client is connected.")
 
 
 async def test_a_turn_finishes_after_its_client_has_gone_and_only_then_does_it_sleep(fleet):
@@ -47,7 +44,7 @@ async def test_a_turn_finishes_after_its_client_has_gone_and_only_then_does_it_s
     await fleet.skip("10m")
     assert (await fleet.reason(), len(fleet.boxes.running)) == (Reason.TURN_ACTIVE, 1)
     fleet.agent.send(id=id, result={"stopReason": "end_turn"})
-    await fleet.skip("3m")
+    await fleet.skip("4m")
     assert (await fleet.state(), fleet.boxes.running) == (State.ASLEEP, [])
 
 
@@ -130,48 +127,95 @@ async def test_the_files_of_a_client_that_has_gone_are_not_waited_for(fleet):
         assert (await fleet.agent.answer(id))["error"]["message"] == "idleness: the client has gone"
 
 
-async def test_what_is_kept_for_an_absent_client_is_bounded_and_the_gap_is_told(fleet):
+@pytest.mark.parametrize("by", ["load", "resume"])
+async def test_what_is_kept_for_an_absent_client_is_bounded_and_the_gap_is_told(fleet, monkeypatch, by):
+    monkeypatch.setattr(log, "MOST_BYTES", 10_000)
     client, id = await at_work(fleet)
     await gone(fleet, client)
-    for number in range(40):
-        fleet.agent.say(str(number).ljust(100_000))
-    back = await fleet.come_back("load")
-    assert [int(each) for each in back.told] == [*range(30, 40)]
+    fleet.agent.update("tool_call", toolCallId="t", status="in_progress")
+    fleet.agent.update("tool_call", toolCallId="done", status="completed", rawOutput="x" * 999)
     fleet.agent.send(id=id, result={"stopReason": "end_turn"})
-    await back.prompt("again")
-    assert "only its latest part" in back.notices[0]
+    for number in range(40):
+        fleet.agent.say(str(number).ljust(1000))
+    await fleet.clock.settle()
+    back = await fleet.come_back(by)
+    *kept, notice = back.told
+    assert ([int(each) for each in kept], "is not shown" in notice) == ([*range(40 - len(kept), 40)], True)
+    assert back.updates[0] == {
+        "sessionUpdate": "tool_call_update",
+        "toolCallId": "done",
+        "status": "completed",
+    }
+    assert back.requests("_idleness/turn_ended")[-1]["params"]["stopReason"] == "end_turn"
 
 
-async def test_the_newest_connection_takes_over(fleet):
+async def test_a_client_whose_network_dies_in_silence_gets_what_it_may_have_missed(fleet):
     client, _ = await at_work(fleet)
-    newer = await fleet.come_back()
-    assert (await client.closed())[0] == REPLACED
-    fleet.agent.say("to the newer")
-    await until(lambda: newer.told == ["to the newer"])
+    client.socket.transport.pause_reading()
+    fleet.agent.say("into the void")
+    await fleet.skip("1s")
+    assert (await fleet.come_back()).told == ["into the void"]
 
 
-async def test_an_agent_that_nobody_uses_is_ended_in_a_workspace_that_stays_awake(fleet):
-    await fleet.ok("PUT", "w/holds/build", {"for": "1h"})
-    await gone(fleet, await fleet.start())
-    await fleet.skip("3m")
-    assert (await fleet.state(), fleet.boxes.running) == (State.AWAKE, [])
-    back = await fleet.come_back()
-    assert "result" in await back.prompt("again")
+async def test_a_client_that_stops_reading_stalls_neither_the_agent_nor_another_client(fleet, monkeypatch):
+    monkeypatch.setattr(log, "MOST_BYTES", 10_000)
+    stalled, _ = await at_work(fleet)
+    its_link = fleet.boxes.execs[0].link
+    other, its_link.full = await fleet.come_back(), True
+    for number in range(40):
+        fleet.agent.say(str(number).ljust(1000))
+        await fleet.clock.settle()
+    await until(lambda: len(other.told) == 40)
+    its_link.full = False
+    await until(lambda: stalled.told[-1].startswith("39"))
+    assert len(stalled.notices) == 1
 
 
-async def test_a_full_replica_forgets_a_sleeping_conversation_or_refuses(fleet, monkeypatch):
-    monkeypatch.setattr(gateway, "MAX_HOSTS", 1)
-    await fleet.register("other")
+@pytest.mark.parametrize("asleep", [False, True])
+async def test_a_resume_brings_its_new_servers_to_the_agent_and_no_more_rights(fleet, asleep):
     client = await fleet.start()
-    with pytest.raises(Exception, match="503"):
-        await fleet.open("/v1/workspaces/other/acp")
+    await client.set_option("mode", "read-only")
     await gone(fleet, client)
-    await fleet.sleep()
-    await fleet.start(path="/v1/workspaces/other/acp")
+    if asleep:
+        await fleet.sleep()
+    back, servers = await fleet.greeted(), [{"name": "new"}]
+    shown = await back.call("session/resume", sessionId="s1", cwd="/work", mcpServers=servers)
+    await back.prompt("again", "s1")
+    assert fleet.agent.requests("session/resume")[-1]["params"]["mcpServers"] == servers
+    assert (shown["modes"]["currentModeId"], fleet.agent.prompted_with[-1][1]["mode"]) == ("read-only",) * 2
+
+
+async def test_a_v2_resume_gives_the_state_and_marks_the_replays_end_before_it_answers(fleet):
+    fleet.script.version = 2
+    await gone(fleet, (await at_work(fleet))[0])
+    back = await fleet.greeted()
+    await back.call("session/resume", sessionId="s1", cwd="/work", replayFrom={"type": "start"})
+    before = [each["params"]["update"] for each in back.received[1:-1]]
+    assert before[-2:] == [
+        {"sessionUpdate": "state_update", "state": "running"},
+        {"sessionUpdate": "replay_complete"},
+    ]
+
+
+async def test_an_editor_on_another_path_has_paths_right_in_both_directions(fleet):
+    client = await fleet.greeted()
+    await client.new_session(cwd="/Users/zoe/my shop")
+    link = {"type": "resource_link", "name": "a", "uri": "file:///Users/zoe/my%20shop/a.py"}
+    client.ask("session/prompt", sessionId="s1", prompt=[{"type": "text", "text": "hang"}, link])
+    prompt = await fleet.agent.expect("session/prompt")
+    fleet.agent.update("tool_call", toolCallId="t", locations=[{"path": "/work/a.py"}, {"path": "/workshop"}])
+    await until(lambda: client.updates)
+    assert fleet.agent.requests("session/new")[0]["params"]["cwd"] == "/work"
+    assert prompt["params"]["prompt"][1]["uri"] == "file:///work/a.py"
+    assert client.updates[0]["locations"] == [{"path": "/Users/zoe/my shop/a.py"}, {"path": "/workshop"}]
+
+
+async def test_a_browsers_subprotocol_is_echoed(fleet):
+    assert (await fleet.open(subprotocols=["acp.v1"])).socket.subprotocol == "acp.v1"
 
 
 async def test_a_workspace_has_a_limited_number_of_agents(fleet):
     for number in range(16):
         await fleet.greeted(path=f"/v1/workspaces/w/acp?agent=a{number}")
-    with pytest.raises(Exception, match="409"):
-        await fleet.open()
+    client = await fleet.open()
+    assert "at most 16 agents" in (await client.answer(client.ask("initialize")))["error"]["message"]

@@ -4,7 +4,7 @@ import pytest
 
 from idleness import Busy, Reason, State
 from idleness_adapters.acp.frames import MAX_FRAME
-from idleness_adapters.proxy.links.channel import GONE
+from idleness_adapters.resident.protocol import GONE
 from tests.proxy.peers import until
 
 
@@ -153,11 +153,11 @@ async def test_each_name_is_an_agent_of_its_own(fleet):
     assert [each.name for each in fleet.boxes.running] == ["right"]
 
 
-async def test_a_deleted_workspace_closes_its_connection_and_ends_its_agent(fleet):
+async def test_a_deleted_workspace_closes_its_connection(fleet):
     client = await fleet.start()
     await fleet.ok("DELETE", "w")
     await fleet.skip("15s")
-    assert ((await client.closed())[0], fleet.boxes.running) == (GONE, [])
+    assert (await client.closed())[0] == GONE
 
 
 async def test_odd_messages_harm_nothing(fleet):
@@ -170,19 +170,6 @@ async def test_odd_messages_harm_nothing(fleet):
     assert "error" in await client.answer(large)
     assert "result" in await client.prompt("again")
     assert fleet.prompts == ["hello", "again"]
-
-
-async def test_a_client_that_does_not_read_holds_the_agent_back(fleet):
-    client = await fleet.start()
-    client.socket.transport.pause_reading()
-    link, sent = fleet.agent.writer, 0
-    while len(link._unread) < 2**20:
-        fleet.agent.say("x" * 2**18)
-        await fleet.clock.settle()
-        sent += 1
-        assert sent < 200
-    client.socket.transport.resume_reading()
-    await until(lambda: len(client.told) == sent + 1)
 
 
 @pytest.mark.parametrize("elsewhere", [False, True])
@@ -211,7 +198,7 @@ async def test_after_max_frozen_the_agent_is_ended_gently(fleet):
 
 
 async def test_an_absent_clients_agent_sleeps_through_its_timer(fleet):
-    await fleet.register("w", policy={"sleepMode": "freeze", "maxWork": "3m"})
+    await fleet.register("w", policy={"maxWork": "3m"})
     client, at = await fleet.start(), fleet.clock.now() + 600_000
     meta = {"claudeCode": {"toolName": "ScheduleWakeup", "toolResponse": {"scheduledFor": at}}}
     fleet.agent.update("tool_call", toolCallId="t", status="completed", _meta=meta)
@@ -221,3 +208,32 @@ async def test_an_absent_clients_agent_sleeps_through_its_timer(fleet):
     assert fleet.boxes.frozen == {"w"}
     await fleet.skip("55s")
     assert (fleet.boxes.frozen, len(fleet.boxes.running)) == (set(), 1)
+
+
+async def test_a_resident_that_cannot_be_reached_is_never_taken_for_idle(fleet):
+    client = await fleet.start()
+    fleet.boxes.reachable = False
+    fleet.boxes.cut_execs()
+    id = client.start_prompt("again")
+    await fleet.skip("3m")
+    assert (await fleet.state(), fleet.boxes.steps) == (State.AWAKE, [])
+    fleet.boxes.reachable = True
+    assert "result" in await client.answer(id)
+    assert (len(fleet.boxes.agents), fleet.prompts) == (1, ["hello", "again"])
+
+
+async def test_a_change_of_policy_reaches_the_resident(fleet):
+    await fleet.start()
+    fleet.agent.update("tool_call", toolCallId="t", status="in_progress")
+    await fleet.register("w", policy={"lease": "6s", "idleAfter": "1s"})
+    await fleet.skip("1m")
+    assert (await fleet.reason(), fleet.boxes.steps) == (Reason.LEASE_ACTIVE, [])
+
+
+async def test_a_repeated_read_wakes_nothing(fleet):
+    client = await fleet.start()
+    fleet.script.on["session/list"] = lambda *_: {"sessions": [{"title": "a private title"}]}
+    listed = await client.call("session/list")
+    await fleet.sleep()
+    assert (await client.call("session/list"), await fleet.state()) == (listed, State.ASLEEP)
+    assert "private" not in (await fleet.get()).to_json()

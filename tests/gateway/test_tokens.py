@@ -27,11 +27,12 @@ WHO_MAY = {
         *("GET /v1/runs/{id}", "GET /v1/tasks/{id}", "GET /v1/page/fleet", "GET /v1/page/workspace"),
         *("GET /v1/usage", "GET /v1/events", "GET /a/route/of/tomorrow"),
     ],
-    "admin reader own": [f"GET {W}/waits", f"GET {W}/holds"],
+    "admin reader own": [f"GET {W}/waits"],
+    "admin reader own ticket": [f"GET {W}/holds"],
+    "admin own ticket": [f"PUT {W}/holds/{{key}}", f"DELETE {W}/holds/{{key}}"],
     "admin own": [
         *(f"PUT {W}/sessions/{{session}}", f"POST {W}/sessions/{{session}}/activity"),
         *(f"POST {W}/sessions/{{session}}/waits", f"DELETE {W}/sessions/{{session}}"),
-        *(f"PUT {W}/holds/{{key}}", f"DELETE {W}/holds/{{key}}"),
         *(f"PUT {W}/alarms/{{key}}", f"DELETE {W}/alarms/{{key}}"),
     ],
     "admin ticket": [f"SOCKET {W}/acp", f"GET {W}/acp", f"GET {W}/visit", f"HEAD {W}/visit"],
@@ -49,7 +50,7 @@ WHO_MAY = {
             "POST /v1/gc",
             "POST /v1/classify",
         ),
-        *(f"POST {W}/attachments/agent/flush", "POST /a/route/of/tomorrow", "SOCKET /a/route/of/tomorrow"),
+        *("POST /a/route/of/tomorrow", "SOCKET /a/route/of/tomorrow"),
         f"DELETE {W}",
     ],
 }

@@ -92,9 +92,8 @@ class Client(Peer):
         return answer["result"]
 
     async def new_session(self, **params):
-        self.session = (await self.call("session/new", cwd="/work", **{"mcpServers": [], **params}))[
-            "sessionId"
-        ]
+        opened = await self.call("session/new", **{"cwd": "/work", "mcpServers": [], **params})
+        self.session = opened["sessionId"]
         return self.session
 
     def start_prompt(self, text, session=None):

@@ -18,10 +18,10 @@ from pathlib import Path
 import httpx
 
 from idleness import Activity, Lease, Policy, Report, Session, SleepController
+from idleness.controller.attachments import Heard
 from idleness.durations import HOUR
 from idleness.evidence.processes import Detached
 from idleness.losses import Loss
-from idleness.records.attachments import Replica
 from idleness.records.local_proxy import LocalProxy
 from idleness.records.queries import INDEXED, Query
 from idleness.signals import Opened, Released, TurnStarted
@@ -90,10 +90,8 @@ async def frozen_and_attached(controller):
         await controller.sleep(id)
     await controller.alarms.set("frozen", "standup", now + 5 * HOUR)
     await workspaces.register("attached")
-    claim = await controller.attachments.claim("attached", "agent", Replica("r1", "http://r1:4353", "r1"))
-    report = Report(activity="prompting", epoch=claim.token, sequence=1)
-    facts = {"running": True, "frozen": False, "connected": True, "aliases": {"old": "new"}}
-    await controller.attachments.record("attached", "agent", claim.token, report, **facts)
+    heard = Heard(Report(activity="prompting", epoch=1, sequence=1), "{}", {"old": "new"}, True, 1)
+    await controller.attachments.record("attached", {"agent": heard}, "r1")
 
 
 def proxy_files(target):

@@ -80,6 +80,10 @@ async def test_every_record_reads_as_it_was_written(stored):
     async with open_store(db) as store:
         found = await contents(store)
     found["Workspace"] = {id: flattened(each) for id, each in found["Workspace"].items()}
+    for id, each in expected["Workspace"].items():
+        # A replica's claim on an agent ended with that replica.
+        kept = {name: {"aliases": old["aliases"]} for name, old in each.get("attachments", {}).items()}
+        expected = expected | {"Workspace": expected["Workspace"] | {id: each | {"attachments": kept}}}
     for kind, records in expected.items():
         assert records
         assert found[kind].keys() == records.keys()

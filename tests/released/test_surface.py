@@ -8,7 +8,7 @@ from tests.released import surface
 from tests.released.documented import documented
 from tests.service.served import Served
 
-BREAKS = {}
+BREAKS = {"serve --drain": "`--drain`", "serve --advertise": "`--advertise`"}
 """Each as a failure names it, such as `serve --drain`, with the words that announce it in the manual."""
 
 

@@ -4,12 +4,10 @@ import asyncio
 
 import httpx
 
-from idleness.records.attachments import Replica
 from idleness_adapters.files.home import Home
 from idleness_adapters.fleet.local import LocalFleet
 from idleness_adapters.service.gateway.gateway import Gateway
 from idleness_adapters.service.http.app import create_app
-from idleness_adapters.service.http.tokens import Tokens
 from tests.core.world import World
 
 ADMIN, READER = "the-admin-token", "the-read-token"
@@ -26,7 +24,7 @@ class Served(World):
     def configure(self, policy=None, **options):
         controller = super().configure(policy, **options)
         fleet = LocalFleet(controller, self.home)
-        gateway = Gateway(fleet, Replica("one", "http://127.0.0.1:1", "here"), Tokens(self.admin).for_replica)
+        gateway = Gateway(fleet, "here")
         self.app = create_app(fleet, self.admin, read_token=READER, gateway=gateway)
         self.transport = httpx.ASGITransport(self.app)
         return controller

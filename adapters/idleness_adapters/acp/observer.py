@@ -154,6 +154,19 @@ class Observer:
     def unsaved(self, session: str) -> Unsaved:
         return self._roots[session].track.unsaved if session in self._roots else Unsaved()
 
+    def greeted(self, welcome: Json) -> type[Dialect]:
+        """The agent has answered `initialize` with this, now or to an earlier observer."""
+        self.version = number(welcome, "protocolVersion") or 1
+        self.agent = _known_agent(part(welcome, "agentInfo").get("name") or part(welcome, "info").get("name"))
+        for each in self._roots.values():
+            for dialect in each.dialects:
+                dialect.named = dialect.name == self.agent
+        return self.dialect
+
+    def reopened(self, session: str, params: Json) -> None:
+        """The client has it open, though an earlier observer saw that."""
+        self._root(session).track.unsaved = Unsaved.of(params)
+
     def put_away(self, session: str) -> None:
         """The agent no longer has it open, though the client does."""
         if session in self._roots:
@@ -253,13 +266,7 @@ class Observer:
             }
             self._emit(closed.id, AgentEnded())
         elif methods.verb(method) == methods.INITIALIZE and succeeded:
-            self.version = number(result, "protocolVersion") or 1
-            self.agent = _known_agent(
-                part(result, "agentInfo").get("name") or part(result, "info").get("name")
-            )
-            for each in self._roots.values():
-                for dialect in each.dialects:
-                    dialect.named = dialect.name == self.agent
+            self.greeted(result)
 
     def _terminal(self, request: _Request, result: Json) -> None:
         """The client runs these commands, so only its answers show that one has exited."""

@@ -27,7 +27,7 @@ from idleness_adapters.stores import SqlStore
 
 log = logging.getLogger("idleness")
 
-_FIRST = ("idle_after", "sleep_mode", "workspace", "observe", "config")
+_FIRST = ("idle_after", "sleep_mode", "workspace", "outlive", "observe", "config")
 _FOR_A_SERVICE = ("keepalive", "lookup_timeout", "sleep_while_waiting")
 FILE = click.Path(dir_okay=False, resolve_path=True, path_type=Path)
 
@@ -70,7 +70,7 @@ class AgentCommand(click.Command):
             each.name: record for each in self.get_params(ctx) if (record := each.get_help_record(ctx))
         }
         with formatter.section("Options"):
-            formatter.write_dl([options.pop(name) for name in _FIRST])
+            formatter.write_dl([options.pop(name) for name in _FIRST if name in options])
         with formatter.section("Seldom needed"):
             formatter.write_dl(list(options.values()))
 

@@ -46,6 +46,8 @@ async def open_runtimes(
 
 def _runtime(table: dict[str, Any], folder: Path, fences: Fences, clock: Clock) -> ConfiguredRuntime:
     match table:
+        case {"attach": _}:
+            raise Invalid("attach", 'give shell = ["ssh", "box", "sh"] and agent = [...] in its place')
         case {"kind": "command", **keys}:
             return CommandRuntime(_read(CommandTable, keys), folder, fences)
         case {"kind": "webhook", **keys}:

@@ -1,7 +1,6 @@
 """`idleness serve`."""
 
 import logging
-import secrets
 import signal
 import socket
 from contextlib import AsyncExitStack
@@ -11,20 +10,17 @@ from pathlib import Path
 import anyio
 import click
 
-from idleness import Limits, Policy, Retention, SleepController, SystemClock
-from idleness.durations import DAY, Duration
-from idleness.records.attachments import Replica
+from idleness import Invalid, Limits, Policy, Retention, SleepController, SystemClock
+from idleness.durations import DAY
 from idleness_adapters.cli.listening import address_options, admin_token, extra, read_token
 from idleness_adapters.cli.reloading import Configuration
-from idleness_adapters.cli.settings import DurationType, Settings, with_settings
-from idleness_adapters.client.http import web_address
+from idleness_adapters.cli.settings import Settings, with_settings
 from idleness_adapters.files.events import EventLog
 from idleness_adapters.files.home import Home
 from idleness_adapters.fleet.housekeeping import keep_house
 from idleness_adapters.fleet.local import LocalFleet
 from idleness_adapters.runtimes.fences import Fences
 from idleness_adapters.service.http.logs import log_run, start_logging
-from idleness_adapters.service.http.tokens import Tokens
 from idleness_adapters.stores import open_store
 
 log = logging.getLogger("idleness")
@@ -32,24 +28,19 @@ log = logging.getLogger("idleness")
 PORT = 4353
 
 
+def _withdrawn(context: click.Context, option: click.Parameter, value: str | None) -> None:
+    if value is not None:
+        raise Invalid(
+            option.opts[0], "agents now outlive the service, and no replica calls another: leave it out"
+        )
+
+
 @click.command()
 @with_settings(Policy, Limits, Retention)
 @address_options(PORT)
 @click.option("--events", type=Path, metavar="FILE", help="Append each run that ends, as a line of JSON.")
-@click.option(
-    "--drain",
-    envvar="IDLENESS_DRAIN",
-    type=DurationType(),
-    default="15s",
-    show_default=True,
-    help="After a signal, how long the gateway's agents get to finish their work.",
-)
-@click.option(
-    "--advertise",
-    envvar="IDLENESS_ADVERTISE",
-    metavar="URL",
-    help="Where other replicas reach this one. [default: where it listens]",
-)
+@click.option("--drain", hidden=True, expose_value=False, callback=_withdrawn)
+@click.option("--advertise", hidden=True, expose_value=False, callback=_withdrawn)
 @click.option(
     "--log-level",
     envvar="IDLENESS_LOG_LEVEL",
@@ -62,8 +53,6 @@ def serve(
     host: str,
     port: int,
     events: Path | None,
-    drain: Duration,
-    advertise: str | None,
     log_level: str,
 ) -> None:
     """Serve a fleet: activity reports in, verified sleeps and durable wakes out.
@@ -80,20 +69,18 @@ def serve(
 
     with listen(host, port) as listener:
         start_logging(log_level)
-        anyio.run(_serve, settings, listener, events, drain, advertise)
+        anyio.run(_serve, settings, listener, events)
 
 
 async def _serve(
     settings: Settings,
     listener: socket.socket,
     events_file: Path | None,
-    drain: Duration,
-    advertise: str | None,
 ) -> None:
     with extra("server"):
         from idleness_adapters.service.gateway.gateway import Gateway
         from idleness_adapters.service.http.app import create_app
-        from idleness_adapters.service.http.server import reachable_url, serve_until_signal, url_of
+        from idleness_adapters.service.http.server import serve_until_signal, url_of
 
     home, store = Home(settings.db), open_store(settings.db)
     async with AsyncExitStack() as stack:
@@ -111,11 +98,7 @@ async def _serve(
             await fences.forget(SystemClock().now())  # A new store counts its tokens from the start.
 
         token, token_file = admin_token(home)
-        address = (
-            str(web_address("--advertise", advertise)).rstrip("/") if advertise else reachable_url(listener)
-        )
-        replica = Replica(secrets.token_hex(8), address, socket.gethostname())
-        gateway, url = Gateway(fleet, replica, Tokens(token).for_replica), url_of(listener)
+        gateway, url = Gateway(fleet, socket.gethostname()), url_of(listener)
         app = create_app(fleet, token, read_token=read_token(), gateway=gateway)
         log.info("listening on %s", url, extra={"url": url, "tokenFile": token_file and str(token_file)})
         if not configuration.runtimes:
@@ -124,11 +107,9 @@ async def _serve(
             app,
             listener,
             controller.run,
-            gateway.run,
             partial(keep_house, controller, home, events),
             partial(_forget_old_fences, fences, controller),
             partial(configuration.follow, hangups, controller),
-            drain=partial(gateway.drain, drain),
         )
         log.info("stopped")
 

@@ -6,14 +6,16 @@ import selectors
 import signal
 import sys
 from collections.abc import Awaitable, Callable, Coroutine
+from typing import NoReturn
 
 import anyio
 
 from idleness_adapters.processes.programs import as_a_shell_would
 from idleness_adapters.proxy.proxy import Proxy
+from idleness_adapters.racing import first_of
 
 
-def run_on_stdio(main: Callable[[], Awaitable[int]]) -> None:
+def run_on_stdio(main: Callable[[], Awaitable[int]]) -> NoReturn:
     logging.basicConfig(format="%(asctime)s %(name)s: %(message)s", datefmt="%Y-%m-%d %H:%M:%S")
     logging.getLogger("idleness").setLevel(logging.INFO)
     sys.exit(anyio.run(main, backend_options={"loop_factory": _loop}))
@@ -48,6 +50,20 @@ async def serve(
             code = code or as_a_shell_would(ended or 0)
             group.cancel_scope.cancel()
     return code
+
+
+async def until_a_signal(run: Callable[[], Awaitable[None]]) -> int:
+    """Return the exit code."""
+
+    async def finish() -> int:
+        await run()
+        return 0
+
+    async def signalled() -> int:
+        return 128 + await anext(signals)
+
+    with anyio.open_signal_receiver(signal.SIGTERM, signal.SIGINT, signal.SIGHUP) as signals:
+        return await first_of(finish, signalled)
 
 
 def _loop() -> asyncio.AbstractEventLoop:

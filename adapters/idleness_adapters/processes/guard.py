@@ -13,6 +13,7 @@ from typing import IO
 
 import anyio
 
+from idleness_adapters.processes.python import python
 from idleness_adapters.processes.table import ProcessTable
 from idleness_adapters.processes.tree import Tree
 
@@ -42,7 +43,7 @@ class Guard:
     ) -> None:
         facts = agent, session, mark, int(whole)
         self.process = subprocess.Popen(
-            ["/bin/sh", "-c", _WAIT, "idleness-guard", sys.executable, "-m", __name__, *map(str, facts)],
+            ["/bin/sh", "-c", _WAIT, "idleness-guard", python(), "-m", __name__, *map(str, facts)],
             stdin=subprocess.PIPE,
             stdout=pipes[0],
             stderr=pipes[1],

@@ -124,10 +124,6 @@ class Launcher(Protocol):
     async def launch(self) -> AgentLink:
         """Start an agent, or raise `AgentFailure`."""
 
-    async def end_leftovers(self) -> None:
-        """End what a proxy that was killed has left of its agent, unless that happens by itself."""
-        return None
-
 
 class Decider(Protocol):
     """Whoever decides about sleep. The conversation waits for it only in `before_launch` and `admit`."""
@@ -188,9 +184,6 @@ class Control(Protocol):
 
     def thawed(self) -> None:
         """Its workspace has been, by something else."""
-
-    async def stop_now(self) -> None:
-        """Whatever it is doing."""
 
     async def wake(self) -> None:
         """Have the agent awake with its sessions open, or raise `AgentFailure`."""

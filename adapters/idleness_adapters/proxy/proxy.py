@@ -11,7 +11,7 @@ from idleness import Busy, Cause, Evidence, Reason, classify_session_idleness
 from idleness.decisions.depth import to_keep
 from idleness.durations import SECOND, Instant, format_duration
 from idleness.losses import Loss
-from idleness_adapters.acp.jsonrpc import Id, Json, id_of
+from idleness_adapters.acp.jsonrpc import Json
 from idleness_adapters.acp.observer import is_work
 from idleness_adapters.proxy.agent import Agent
 from idleness_adapters.proxy.dispatcher import Dispatcher
@@ -96,12 +96,12 @@ class Proxy(Control):
 
     async def stop_unless_busy(self, work: int) -> None:
         """There is no await between its checks and the moment when frames stop crossing."""
-        if self._is_busy(work) or (self._supervisor.agent and self._conversation.cannot_reopen):
+        if self.is_busy(work) or (self._supervisor.agent and self._conversation.cannot_reopen):
             raise Busy
         await self._supervisor.stop(SLEPT, self._why_unanswered())
 
     async def freeze_unless_busy(self, work: int) -> None:
-        if self._is_busy(work):
+        if self.is_busy(work):
             raise Busy
         self._thaw_triggers.begin()
         for_life = self._lock_patience.has_run_out(work, self._clock.now())
@@ -114,19 +114,15 @@ class Proxy(Control):
     def thawed(self) -> None:
         self._supervisor.thaw()
 
-    async def stop_now(self, event: str = SLEPT) -> None:
-        await self._supervisor.stop(event, "it had not answered")
+    def begin_stop(self) -> None:
+        """Whatever it is doing. From here on nothing crosses."""
+        self._dispatcher.refuse_all(SLEPT)
+        self._supervisor.begin_stop(SLEPT, self._why_unanswered())
 
-    def will_end(self, why: str) -> None:
-        """`run` is about to be cancelled, and this is what open requests will be told."""
-        self._supervisor.farewell = why
-
-    def open_ids(self) -> set[Id]:
-        """Those of the client's requests that have had no answer."""
-        waiting = (
-            id_of(ask) for incoming in self._dispatcher.inbox.waiting for ask in incoming.asks if "id" in ask
-        )
-        return {*self._conversation.requests.by_client, *waiting}
+    async def finish_stop(self) -> None:
+        """Wait until nothing is left of an agent that is being stopped, and its losses are saved."""
+        await self._supervisor.finish_stop()
+        await self._teller.publisher.flush()
 
     async def wake(self) -> None:
         sessions = [] if self._supervisor.agent else list(self._conversation.sessions.values())
@@ -254,7 +250,7 @@ class Proxy(Control):
         self._teller.publisher.changed()
         self._decider.changed()
 
-    def _is_busy(self, work: int) -> bool:
+    def is_busy(self, work: int) -> bool:
         """Since `work`, or in a way that the classifier cannot see. A forced sleep respects this too."""
         if agent := self._supervisor.agent:
             self._client.catch_up()

@@ -110,8 +110,14 @@ class Supervisor:
 
     async def stop(self, event: str, detail: str) -> None:
         """It stops listening at once, so nothing can cross between the caller's last check and the stop."""
+        self.begin_stop(event, detail)
+        await self.finish_stop()
+
+    def begin_stop(self, event: str, detail: str) -> None:
         self.teller.agent_ends(event)
         self._hang_up(f"{event}; {detail}")
+
+    async def finish_stop(self) -> None:
         async with self.changing:
             await self._clean_up()
 

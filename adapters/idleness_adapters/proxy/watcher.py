@@ -19,7 +19,6 @@ class AgentWatcher:
     def __init__(self, context: ProxyContext, changed: Callable[[], None]) -> None:
         self._client, self._clock, self._changed = context.client, context.clock, changed
         self._conversation, self._monitor = context.conversation, context.conversation.monitor
-        self._policy = self._monitor.policy
         self.work = WorkWatcher(
             self._clock, self._monitor, self._conversation.note, changed, context.go_between
         )
@@ -68,7 +67,8 @@ class AgentWatcher:
         """Nobody is going to answer one whose lease is spent."""
         for id, request in list(self._conversation.requests.by_agent.items()):
             lease = self._monitor.lease_on("agent", id) if is_question(request.method) else None
-            if lease and lease.is_spent(now + self.work.beat, self._policy) and not self._policy.observe:
+            policy = self._monitor.policy
+            if lease and lease.is_spent(now + self.work.beat, policy) and not policy.observe:
                 for_client, for_agent = self._conversation.withdraw_question(id, now)
                 self._client.send([encode(for_client)])
                 agent.send(encode(for_agent))

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import anyio
 
 from idleness import Clock
-from idleness.durations import SECOND, Instant
+from idleness.durations import SECOND, Duration, Instant
 from idleness.evidence import effort
 from idleness.evidence.jobs import Jobs
 from idleness.evidence.processes import Detached
@@ -41,14 +41,17 @@ class WorkWatcher:
         go_between: str | None,
     ) -> None:
         self._clock, self._monitor, self._note, self._changed = clock, monitor, note, changed
-        self._policy = policy = monitor.policy
-        self.beat = min(SECOND, policy.renew_every, effort.measure_every(policy))
         self._beat_at: Instant | None = None
         self._renewed_at = self._surveyed_at = 0
         self._surveying = anyio.Lock()
         self.detached: tuple[Detached, ...] = ()
         self.suspended_for = 0
         self.go_between = go_between
+
+    @property
+    def beat(self) -> Duration:
+        policy = self._monitor.policy  # A service may change it at any time.
+        return min(SECOND, policy.renew_every, effort.measure_every(policy))
 
     async def attend(self, agent: Watched, on_the_beat: Callable[[Instant], None]) -> None:
         """For as long as the agent runs."""
@@ -69,7 +72,7 @@ class WorkWatcher:
             await self._survey(agent, agent.processes)
 
     def _renew(self, now: Instant) -> None:
-        if abs(now - self._renewed_at) + self.beat > self._policy.renew_every:
+        if abs(now - self._renewed_at) + self.beat > self._monitor.policy.renew_every:
             self._renewed_at = now
             self._monitor.renew(now)
             self._changed()
@@ -102,6 +105,7 @@ class WorkWatcher:
             began, survey = self._clock.now(), await processes.survey()
             if agent.gone.is_set():
                 return
+            agent.jobs.policy = monitor.policy
             now, own = self.notice_suspend(), agent.own_programs()
             signals = agent.jobs.look(
                 survey,

@@ -8,6 +8,7 @@ import signal
 import tempfile
 from contextlib import AsyncExitStack, suppress
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import IO, Annotated, get_args
 
@@ -18,8 +19,9 @@ from pydantic import BaseModel, ConfigDict, Field
 
 from idleness import Busy, Call, Degraded, Fenced, Invalid, RuntimeFailure, Saved, Wait
 from idleness_adapters.processes.programs import environment_without_ours
-from idleness_adapters.proxy.links.child import ChildLauncher
+from idleness_adapters.resident.entering import Entrance, enter
 from idleness_adapters.runtimes.fences import Fences
+from idleness_adapters.runtimes.shell import ShellCommand
 from idleness_adapters.runtimes.steps import (
     FENCED_STEPS,
     MAX_OUTPUT,
@@ -64,7 +66,10 @@ class CommandTable(AddedCommands):
     wake: Arguments
     freeze: Arguments | None = None
     inspect: Arguments | None = None
-    attach: Arguments | None = None
+    shell: Arguments | None = None
+    """It gives `sh` in the workspace, on stdio."""
+    agent: Arguments | None = None
+    """What the resident runs there."""
 
 
 class CommandRuntime(SteppedRuntime):
@@ -72,12 +77,14 @@ class CommandRuntime(SteppedRuntime):
 
     def __init__(self, table: AddedCommands, folder: Path, fences: Fences) -> None:
         self._commands: dict[str, list[str]] = table.model_dump(
-            include={*get_args(RuntimeStep), "attach"}, exclude_none=True
+            include={*get_args(RuntimeStep), "shell"}, exclude_none=True
         )
         super().__init__([step for step in get_args(OptionalStep) if step in self._commands])
         self._folder, self._fences = folder.absolute(), fences
-        if "attach" in self._commands:
-            self.abilities = replace(self.abilities, attach=self._attach)
+        if isinstance(table, CommandTable) and (table.shell or table.agent):
+            if not (table.shell and table.agent):
+                raise Invalid("agent" if table.shell else "shell", "the gateway needs both shell and agent")
+            self.abilities = replace(self.abilities, attach=partial(self._attach, tuple(table.agent)))
 
     async def check(self) -> None:
         for step, (program, *_) in self._commands.items():
@@ -106,9 +113,9 @@ class CommandRuntime(SteppedRuntime):
                 else None
             )
 
-    def _attach(self, call: Call, agent: str) -> ChildLauncher:
-        env = _environment(call, None) | {"IDLENESS_ATTACHMENT": agent}
-        return ChildLauncher(self._commands["attach"], self._folder, env, remote=True)
+    def _attach(self, agent: tuple[str, ...], call: Call) -> Entrance:
+        shell = partial(ShellCommand.start, self._commands["shell"], self._folder, _environment(call, None))
+        return Entrance(partial(enter, shell, call.workspace), agent)
 
     async def _run(self, step: RuntimeStep, call: Call, env: dict[str, str], *files: IO[bytes]) -> int:
         process, (stdin, stdout, stderr) = None, files

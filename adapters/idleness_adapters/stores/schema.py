@@ -263,6 +263,11 @@ def _workspace_of_schema_3(old: Body) -> Body:
     new["runtimeFacts"]["abilities"] = [name for name, has in abilities.items() if has]
     proxy, detached = new.pop("resident", None), new.pop("detached", [])
     new["proxy"] = proxy and proxy | {"detached": detached}
+    # Their agents ended with the service that had them.
+    new["attachments"] = {
+        name: {"aliases": each["aliases"], "heardBy": (each["replica"] or {}).get("machine", "")}
+        for name, each in old.get("attachments", {}).items()
+    }
     new["sessions"] = _with_losses(old, new["schedule"]["writtenAt"])
     new = {name: value for name, value in new.items() if name not in ("cannotReopen", "stakes")}
     frozen = (old.get("choice") or {}).get("depth") == "frozen"

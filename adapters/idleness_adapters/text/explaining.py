@@ -311,5 +311,7 @@ def _of_its_processes(view: WorkspaceView) -> Iterator[str]:
         yield f"{'A sleep will leave' if view.may_sleep else 'Left'} running: {listed}."
     for each in view.attachments:
         runs = "stopped" if not each.running else "frozen" if _depth(view) is Depth.FROZEN else "running"
-        client = "a client is connected" if each.connected else "no client is connected"
-        yield f"The gateway on {each.replica} has {each.agent!r}: it is {runs}, and {client}."
+        clients = {0: "no client is", 1: "a client is"}.get(each.clients, f"{each.clients} clients are")
+        yield f"Its agent {each.agent!r} is {runs}" + (
+            f", and {clients} connected." if view.state.running else "."
+        )

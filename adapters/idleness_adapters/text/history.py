@@ -11,6 +11,7 @@ _KINDS = {
     Kind.NOTIFY: "a wake-up's delivery",
     Kind.OBSERVED_SLEEP: "a sleep that was only observed",
     Kind.SESSION_SLEEP: "the close of an idle session",
+    Kind.AGENT_EXIT: "the end of an agent or its resident",
     Kind.OUTSIDE_STOP: "a stop made outside",
     Kind.OUTSIDE_START: "a start made outside",
     Kind.RETRY: "a retry",

@@ -71,14 +71,15 @@ class Alarm(Value):
 
 @dataclass(frozen=True)
 class AttachmentView(Value):
-    """An agent that the gateway has."""
+    """An agent that the gateway has run."""
 
     agent: str
     running: bool
     """Also if it is frozen."""
     connected: bool
     replica: str
-    """The machine whose service has it."""
+    """The machine whose service last heard from it."""
+    clients: int
 
 
 @dataclass(frozen=True)
@@ -231,11 +232,8 @@ class WorkspaceView(Value):
             sleep_asked=workspace.custody.queued_for(Kind.SLEEP) is not None,
             unanswered_since=unanswered_since(workspace, now),
             attachments=tuple(
-                AttachmentView(
-                    name, each.expires_at is not None or each.frozen, each.connected, each.replica.machine
-                )
+                AttachmentView(name, each.running, each.clients > 0, each.heard_by, each.clients)
                 for name, each in workspace.attachments.items()
-                if each.replica
             ),
             depth=None if running or ended else Depth.FROZEN if workspace.frozen else Depth.STOPPED,
             choice=choice,

@@ -6,13 +6,13 @@ from functools import partial
 from typing import Protocol
 
 from idleness.controller.alarms import rung
-from idleness.controller.attachments import Attachments
 from idleness.controller.claims import dequeued, settled, unclaimed_call
 from idleness.controller.reader import Reader
 from idleness.controller.repository import Repository, Transaction, log, trace_of
 from idleness.controller.sleep.sleeping import admit_takeover, sleep
 from idleness.controller.sleep.waking import deliver, wake
 from idleness.controller.tasks import Tasks
+from idleness.durations import Instant
 from idleness.errors import NotFound, StoreError
 from idleness.records.chores import CALLS, RUNS, Chore, due_chores
 from idleness.records.runs import Kind, Run, SleepRefused, Trigger
@@ -34,7 +34,7 @@ class ChoreRunner:
             Chore.FORCED_SLEEP: self._forced_sleep,
             Chore.REVIEW: lambda each: tasks.review(each.id),
             Chore.NOTIFY: self._notify,
-            Chore.END_ABANDONED: self._end_abandoned,
+            Chore.LOOK: self._look,
             Chore.KEEPALIVE: self._keep_alive,
             Chore.INSPECT: self._inspect,
             Chore.MEASURE: self._measure,
@@ -113,11 +113,15 @@ class ChoreRunner:
         if await deliver(self._repo, workspace.id, self._repo.abilities(workspace.runtime)):
             await self._tasks.review(workspace.id)
 
-    async def _end_abandoned(self, workspace: Workspace) -> None:
-        for agent in await Attachments(self._repo).settle(workspace.id):
-            if self._repo.agent_host and workspace.state.running:
-                with _logged("ending what a dead replica left", workspace.id):
-                    await self._repo.agent_host.end_abandoned(workspace, agent)
+    async def _look(self, workspace: Workspace) -> None:
+        def asking(workspace: Workspace, now: Instant) -> Workspace:
+            return replace(workspace, runtime_facts=replace(workspace.runtime_facts, looked_at=now))
+
+        workspace = await self._repo.update(workspace.id, asking)
+        if host := self._repo.agent_host:
+            with _logged("asking its resident", workspace.id):
+                timeout = self._repo.policy_of(workspace).runtime_timeout
+                await self._repo.clock.within(timeout, partial(host.look, workspace))
 
     async def _keep_alive(self, workspace: Workspace) -> None:
         repo, keepalive = self._repo, self._repo.abilities(workspace.runtime).keepalive

@@ -15,8 +15,8 @@ from idleness.decisions.depth import Depth, DepthChoice
 from idleness.decisions.losing import Lost
 from idleness.decisions.verdict import Verdict
 from idleness.durations import SECOND, Instant
-from idleness.errors import Busy, Cause, ClaimLost, Refused
-from idleness.ports import Call, Saved
+from idleness.errors import Busy, Cause, ClaimLost, Refused, RuntimeFailure
+from idleness.ports import AgentHost, Call, Saved
 from idleness.records.due import retry_at
 from idleness.records.queries import Snapshot
 from idleness.records.reminders import Deferral
@@ -39,7 +39,7 @@ class Gates:
         self._saved: Saved | None = None
         self._choice: DepthChoice | None = claimed.workspace.sleep.choice
         self._at_risk: tuple[Lost, ...] = ()
-        self._stop_begun = False
+        self._stop_begun = self._sealed = False
         self._stop_unclear = claimed.run.trigger is Trigger.TAKEOVER
         ends_at = claimed.workspace.life_ends_at(claimed.policy)
         takes_over_at_the_end = self._stop_unclear and ends_at is not None and ends_at <= self._clock.now()
@@ -119,10 +119,32 @@ class Gates:
         await self._claimed.write(run, sending)
         self._stop_begun = True
 
-    async def stop_agents(self) -> None:
-        """Those that the gateway has attached are ended first, and gently."""
-        if agent_host := self._claimed.repo.agent_host:
-            await agent_host.stop_agents(self._claimed.workspace, force=self._forced)
+    async def seal(self) -> None:
+        """Once the last gate has passed. If the answer is lost, only a wake can lift the seal for sure."""
+        try:
+            await self._ask_resident(
+                lambda host, workspace: host.seal(workspace, self.run.id, forced=self._forced)
+            )
+        except Busy:
+            raise
+        except Exception:
+            self._stop_unclear = True
+            raise
+        self._sealed = True
+
+    async def _ask_resident(self, ask: Callable[[AgentHost, Workspace], Awaitable[None]]) -> None:
+        """Losing sight of it is never idleness. But a sleep that is forced does not need to be idle."""
+        claimed, host = self._claimed, self._claimed.repo.agent_host
+        if host is None or not claimed.workspace.can(Ability.ATTACH):
+            return
+        workspace = await claimed.repo.need(Workspace, claimed.workspace.id)
+        try:
+            if workspace.has_resident:
+                await self._clock.within(claimed.policy.runtime_timeout, lambda: ask(host, workspace))
+        except (RuntimeFailure, TimeoutError) as error:
+            if not self._forced:
+                raise
+            claimed.log(error)
 
     async def stop_was_unclear(self, error: Exception) -> None:
         """The stop failed or timed out. It may have happened, or may yet."""
@@ -187,8 +209,8 @@ class Gates:
     async def _read(self, *, requested: bool) -> tuple[Workspace, Verdict]:
         if self._flush:
             await self._claimed.ask(self._flush)
-        if agent_host := self._claimed.repo.agent_host:
-            await agent_host.flush(self._claimed.workspace)
+        if not self._sealed:
+            await self._ask_resident(lambda host, workspace: host.look(workspace, self.run.id))
         workspace, verdict = await self._reader.read(self._claimed.workspace.id, requested=requested)
         self._claimed.known[Workspace, workspace.id] = workspace
         return workspace, verdict

@@ -107,7 +107,7 @@ async def sleep(claimed: ClaimedRun, reader: Reader, runtime: Runtime) -> Run:
                 if snapshot:
                     await _verify(claimed, runtime, snapshot)
                 await gates.at_stop()
-            await gates.stop_agents()
+            await gates.seal()
             await _stop(claimed, abilities.freeze if gates.freezes else runtime.stop, gates)
     except ClaimLost:
         return await claimed.repo.need(Run, claimed.run.id)

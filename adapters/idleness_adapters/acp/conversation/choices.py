@@ -2,8 +2,10 @@
 
 import re
 from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
 from typing import Any, NamedTuple
 
+from idleness.values import Value
 from idleness_adapters.acp.jsonrpc import Json, part, parts, text
 
 SET_MODE, SET_MODEL, SET_OPTION = "session/set_mode", "session/set_model", "session/set_config_option"
@@ -21,6 +23,16 @@ class Setting(NamedTuple):
 
 
 MODE, MODEL = Setting(SET_MODE, "mode"), Setting(SET_MODEL, "model")
+
+
+@dataclass(frozen=True)
+class SavedChoices(Value):
+    values: tuple[tuple[Setting, Any, str | None], ...]
+    """Each with its category."""
+    picked: tuple[Setting, ...]
+    changed: tuple[Setting, ...]
+    mode: Setting
+    shown: dict[str, Any]
 
 
 class Choices:
@@ -45,6 +57,23 @@ class Choices:
         self._accepted: set[Setting] = set()
         self._categories: dict[Setting, str | None] = {}
         self._mode = MODE
+
+    @classmethod
+    def restored_from(cls, saved: SavedChoices) -> "Choices":
+        """As after `lost`."""
+        choices = cls()
+        choices.owed = {choice: value for choice, value, _ in saved.values}
+        choices._categories = {choice: category for choice, _, category in saved.values}
+        choices._picked, choices._changed = set(saved.picked), set(saved.changed)
+        choices._mode, choices._shown = saved.mode, saved.shown
+        return choices
+
+    def to_save(self, *, in_full: bool) -> SavedChoices:
+        values = (
+            (each, value, self._categories.get(each)) for each, value in (self.values | self.owed).items()
+        )
+        picked, changed = tuple(sorted(self._picked)), tuple(sorted(self._changed))
+        return SavedChoices(tuple(values), picked, changed, self._mode, self._shown if in_full else {})
 
     def read(self, state: Json) -> None:
         """Any result or update that lists them."""

@@ -1,6 +1,6 @@
 """The state of one conversation, and what the proxy itself does to it."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from functools import partial
 from typing import Protocol
 
@@ -14,7 +14,7 @@ from idleness_adapters.acp.conversation.requests import Requests
 from idleness_adapters.acp.conversation.sessions import History, SessionState, Stage
 from idleness_adapters.acp.conversation.setup import Setup
 from idleness_adapters.acp.conversation.transcript import Reopening
-from idleness_adapters.acp.dialects import Quirks, dialect_of
+from idleness_adapters.acp.dialects import Quirks
 from idleness_adapters.acp.jsonrpc import (
     Id,
     Json,
@@ -48,10 +48,9 @@ class Conversation:
         monitor: Monitor,
         saved: SavedAliases,
         recording: Recording | None = None,
-        quirks_of: Callable[[str], type[Quirks]] = dialect_of,
         saved_notices: SavedNotices | None = None,
     ) -> None:
-        self.quirks_of, self.saved_notices = quirks_of, saved_notices
+        self.saved_notices = saved_notices
         self.monitor, self.saved, self._recording = monitor, saved, recording
         self.setup, self.requests, self.aliases = Setup(), Requests(), Aliases("sessionId")
         self.sessions: dict[str, SessionState] = {}

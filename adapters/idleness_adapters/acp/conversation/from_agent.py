@@ -11,7 +11,7 @@ from idleness_adapters.acp.conversation.conversation import Conversation
 from idleness_adapters.acp.conversation.requests import Request
 from idleness_adapters.acp.conversation.sessions import History, SessionState, Stage
 from idleness_adapters.acp.conversation.transcript import AGENT, NOT_HISTORY
-from idleness_adapters.acp.dialects import dialects
+from idleness_adapters.acp.dialects import dialect_of, dialects
 from idleness_adapters.acp.jsonrpc import (
     AUTH_REQUIRED,
     Json,
@@ -163,6 +163,6 @@ def _granted(
         conversation.aliases.remove(session.id)
     elif method == methods.INITIALIZE:
         conversation.setup.greeted(request.id, params, result)
-        conversation.quirks = conversation.quirks_of(conversation.setup.agent_name)
+        conversation.quirks = dialect_of(conversation.setup.agent_name)
     else:
         conversation.setup.accepted(method, params, result)

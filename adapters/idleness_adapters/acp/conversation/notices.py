@@ -12,16 +12,20 @@ from idleness_adapters.acp.methods import PROMPT
 def take_notices(session: SessionState, setup: Setup) -> list[Json]:
     """Each is said once."""
     sentences, session.notices = session.notices, []
+    return saying(sentences, session.id, setup)
+
+
+def saying(sentences: list[str], id: str, setup: Setup) -> list[Json]:
     if setup.takes_notices:
         return [
-            session_update(session.id, "notice", severity="warning", title=f"[idleness] {sentence}")
+            session_update(id, "notice", severity="warning", title=f"[idleness] {sentence}")
             for sentence in sentences
         ]
     if not sentences:
         return []
     content = {"type": "text", "text": f"[idleness] {' '.join(sentences)}\n\n"}
     named = {"messageId": f"idleness-{secrets.token_hex(8)}"} if setup.version > 1 else {}
-    return [session_update(session.id, "agent_message_chunk", content=content, **named)]
+    return [session_update(id, "agent_message_chunk", content=content, **named)]
 
 
 def present_choices(id: str, choices: Choices, version: int) -> list[Json]:

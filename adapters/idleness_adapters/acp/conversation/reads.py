@@ -1,6 +1,7 @@
 """The last answers to reads, so that a client which polls does not wake the agent to hear the same again."""
 
 import json
+from collections.abc import Iterable
 
 from idleness_adapters.acp.conversation.setup import untraced
 from idleness_adapters.acp.frames import encode, parse
@@ -26,6 +27,13 @@ class Reads:
     def recall(self, request: Json, work: int) -> Json | None:
         then, kept = self._answers.get(_key(request["method"], part(request, "params")), (None, b""))
         return {**parse(kept), "id": id_of(request)} if then == work else None
+
+    def to_lend(self, work: int, most_bytes: int) -> tuple[tuple[str, Json], ...]:
+        good = [(key, kept) for key, (then, kept) in self._answers.items() if then == work]
+        return tuple((key, parse(kept)) for key, kept in good if len(kept) * len(good) <= most_bytes)
+
+    def borrow(self, lent: Iterable[tuple[str, Json]], work: int) -> None:
+        self._answers |= {key: (work, encode(answer)) for key, answer in lent}
 
     def clear(self) -> None:
         self._answers, self._bytes = {}, 0

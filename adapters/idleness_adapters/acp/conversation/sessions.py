@@ -61,6 +61,8 @@ class SessionState:
     choices: Choices = field(default_factory=Choices)
     transcript: Transcript = field(default_factory=Transcript)
     reopening: Reopening | None = None
+    params_lost: bool = False
+    """It was saved without them, and no client has given them again."""
     stored_as: str | None = None
     """The id by which to reopen it, if the running agent has moved its conversation to another."""
     unnamed: bool = False
@@ -121,6 +123,7 @@ class SessionState:
     def opened_by_client(self, params: Json, result: Json) -> None:
         """The result shows the client how things stand, so nothing is owed to it."""
         self.params, self.stage, self.confirmed, self.choices.owed = params, Stage.OPEN, True, {}
+        self.params_lost = False
         self.choices.read(result)
 
     def prompted(self, params: Json, quirks: type[Quirks]) -> None:

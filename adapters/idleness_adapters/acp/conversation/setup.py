@@ -26,6 +26,8 @@ class Setup:
     def __init__(self) -> None:
         self.greeting: Json | None = None
         """The client's `initialize`, once it has been accepted."""
+        self.greeting_is_partial = False
+        """It was saved, and so lacks whatever could be secret."""
         self.welcome: Json = {}
         """The agent's answer to it."""
         self.example_id: Id = 0
@@ -75,6 +77,21 @@ class Setup:
         elif methods.verb(method) == "unsubscribe":
             self.subscriptions.pop(id := text(params, "subscriptionId") or _unnamed(method, params), None)
             self.subscription_ids.remove(id)
+
+    def recall(self, method: str, params: Json) -> None:
+        """A login or a provider that an earlier proxy's agent was given, and that ours has not been."""
+        subject = subject_of(method, params)
+        if (
+            subject
+            and subject not in self._steps
+            and self.greeting is not None
+            and not methods.is_logout(method)
+        ):
+            step = self._steps[subject] = SetupRequest(method, params)
+            if subject == LOGIN and _may_need_a_person(params):
+                self._withheld = step
+            else:
+                self.owed[subject] = step
 
     def forget(self, subject: str) -> None:
         self._steps.pop(subject, None)

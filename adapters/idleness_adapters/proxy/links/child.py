@@ -6,7 +6,7 @@ import secrets
 import signal
 import subprocess
 import threading
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from functools import cached_property
 from pathlib import Path
@@ -39,8 +39,7 @@ class ChildLauncher(Launcher):
     """`folder` is looked up at each launch, because the one that we started in may have been replaced.
 
     The agent stays in our process group, so that a client which signals that group reaches it too.
-    A `remote` command, such as `ssh`, only leads to the agent. It has a session of its own, its processes are
-    not watched, and its standard error serves only to explain its exit.
+    `stderr` gives what has lately been written to our standard error, if nobody else reads that.
     """
 
     def __init__(
@@ -51,12 +50,12 @@ class ChildLauncher(Launcher):
         adopter: OrphanAdopter | None = None,
         *,
         end_detached: bool = False,
-        remote: bool = False,
+        stderr: Callable[[], bytes] = bytes,
     ) -> None:
         self._command, self._folder, self._adopter, self._whole = command, folder, adopter, end_detached
         mark = secrets.token_hex(8)
         self._table = ProcessTable(mark, adopter.adopted if adopter else None)
-        self._environment, self._remote = {**environment, "PWD": str(folder), MARK: mark}, remote
+        self._environment, self._stderr = {**environment, "PWD": str(folder), MARK: mark}, stderr
 
     async def launch(self) -> AgentLink:
         try:
@@ -65,12 +64,10 @@ class ChildLauncher(Launcher):
                 0,
                 stdin=subprocess.PIPE,
                 stdout=subprocess.PIPE,
-                stderr=subprocess.PIPE if self._remote else None,
                 cwd=self._folder,
                 env=self._environment,
-                start_new_session=self._remote,
             )
-            session = process.pid if self._remote else os.getsid(0)
+            session = os.getsid(0)
             self._table.add(process.pid)
             pipes = process.stdin, process.stdout
             guard = Guard(process.pid, session, self._table.mark, whole=self._whole, pipes=pipes)
@@ -81,13 +78,15 @@ class ChildLauncher(Launcher):
         self._table.leave_out(guard.process.pid)
         if self._adopter:
             self._adopter.started(process, guard.process)
-        link = RemoteLink if self._remote else ChildLink
-        return link(process, Tree(self._table, process.pid, session, whole=self._whole), guard)
+        tree = Tree(self._table, process.pid, session, whole=self._whole)
+        return ChildLink(process, tree, guard, self._stderr)
 
 
 class ChildLink(PipeLink, AgentLink):
-    def __init__(self, process: subprocess.Popen[bytes], tree: Tree, guard: Guard) -> None:
-        self._process, self._tree, self._guard = process, tree, guard
+    def __init__(
+        self, process: subprocess.Popen[bytes], tree: Tree, guard: Guard, stderr: Callable[[], bytes]
+    ) -> None:
+        self._process, self._tree, self._guard, self._stderr = process, tree, guard, stderr
         assert self._process.stdin is not None
         assert self._process.stdout is not None
         self._stdin, self._stdout = self._process.stdin, self._process.stdout
@@ -125,7 +124,7 @@ class ChildLink(PipeLink, AgentLink):
             return Exit("the agent closed its output")
         if code < 0:
             return Exit(f"the agent was killed by signal {-code} ({signal.strsignal(-code)})", code)
-        return Exit(f"the agent exited with code {code}", code)
+        return Exit(f"the agent exited with code {code}", code).explained_by(self._stderr())
 
     async def stop(self) -> None:
         """Its last words are read and dropped, so that a full pipe cannot hang it."""
@@ -157,27 +156,3 @@ class ChildLink(PipeLink, AgentLink):
         from idleness_adapters.processes.freezer import TreeFreezer  # Late: most sleeps are stops.
 
         return TreeFreezer(self._tree, self._guard)
-
-
-class RemoteLink(ChildLink):
-    processes = freezer = None
-
-    def listen(self, listener: Listener) -> None:
-        super().listen(listener)
-        assert self._process.stderr is not None
-        self._stderr, self._last_words = self._process.stderr, b""
-        self._loop.add_reader(self._stderr, self._read_stderr)
-
-    async def exit(self) -> Exit:
-        return (await super().exit()).explained_by(self._last_words)
-
-    async def stop(self) -> None:
-        with self._stderr:
-            await super().stop()
-            self._loop.remove_reader(self._stderr)
-
-    def _read_stderr(self) -> None:
-        if data := read_now(self._stderr.fileno()):
-            self._last_words = (self._last_words + data)[-1024:]
-        elif data is not None:
-            self._loop.remove_reader(self._stderr)

@@ -108,7 +108,7 @@ class DockerRuntime(EngineRuntime):
         container = await self._need(workspace)
         with self._asking():
             created = await self._handle(container).exec(command, stdin=True)
-            return ContainerExecution(created, await created.start().__aenter__(), self._asking)
+            return ContainerExecution(await created.start().__aenter__(), self._asking)
 
     async def wake(self, call: Call) -> None:
         await self._fences.check(call)

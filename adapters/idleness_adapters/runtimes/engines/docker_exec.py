@@ -3,8 +3,6 @@
 from collections.abc import Callable
 from contextlib import AbstractContextManager, suppress
 
-import anyio
-from aiodocker.execs import Exec
 from aiodocker.stream import Stream
 
 from idleness import RuntimeFailure
@@ -15,10 +13,8 @@ _STDOUT = 1
 class ContainerExecution:
     """`asking` turns the engine's errors into ours."""
 
-    def __init__(
-        self, command: Exec, stream: Stream, asking: Callable[[], AbstractContextManager[None]]
-    ) -> None:
-        self._command, self._stream, self._asking = command, stream, asking
+    def __init__(self, stream: Stream, asking: Callable[[], AbstractContextManager[None]]) -> None:
+        self._stream, self._asking = stream, asking
         self.stderr = b""
 
     async def read(self) -> bytes:
@@ -38,12 +34,6 @@ class ContainerExecution:
             OSError,
         ) as error:  # The first is aiodocker's, for a closed stream.
             raise RuntimeFailure(f"cannot write to the container: {error!r}") from None
-
-    async def exit_code(self) -> int | None:
-        with self._asking():
-            while (state := await self._command.inspect())["Running"]:
-                await anyio.sleep(0.05)
-        return int(state["ExitCode"])
 
     async def close(self) -> None:
         with suppress(AssertionError, OSError):

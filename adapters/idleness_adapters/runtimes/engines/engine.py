@@ -8,7 +8,7 @@ from pathlib import Path, PurePosixPath
 
 from idleness import Call, Cause, Degraded, Invalid, Inventory, RuntimeFailure, Saved
 from idleness.ports import Abilities
-from idleness_adapters.proxy.links.attached import ExecLauncher, Execution
+from idleness_adapters.resident.entering import Entrance, Execution, enter
 from idleness_adapters.runtimes.command import AddedCommands, Arguments, CommandRuntime
 from idleness_adapters.runtimes.fences import Fences
 from idleness_adapters.runtimes.steps import ConfiguredRuntime
@@ -50,8 +50,9 @@ class EngineRuntime(ConfiguredRuntime, Inventory):
     async def execute(self, workspace: str, command: Sequence[str]) -> Execution:
         """Start a command inside it."""
 
-    def _attach(self, command: Sequence[str], call: Call, agent: str) -> ExecLauncher:
-        return ExecLauncher(partial(self.execute, call.workspace), command, agent)
+    def _attach(self, command: Sequence[str], call: Call) -> Entrance:
+        shell = partial(self.execute, call.workspace, ["sh"])
+        return Entrance(partial(enter, shell, call.workspace), tuple(command))
 
     @abstractmethod
     async def disk(self, workspace: str) -> Disk:

@@ -3,9 +3,6 @@
 Each message begins with the number of its stream.
 """
 
-import json
-from contextlib import suppress
-
 import aiohttp
 
 from idleness import RuntimeFailure
@@ -16,17 +13,15 @@ _STDIN, _STDOUT, _STDERR, _STATUS = (bytes([number]) for number in range(4))
 
 class PodExecution:
     def __init__(self, socket: aiohttp.ClientWebSocketResponse[bool]) -> None:
-        self._socket, self.stderr, self._status = socket, b"", b""
+        self._socket, self.stderr = socket, b""
 
     async def read(self) -> bytes:
         while (message := await self._socket.receive()).type is aiohttp.WSMsgType.BINARY:
             stream, data = message.data[:1], message.data[1:]
             if stream == _STDOUT and data:
                 return bytes(data)
-            if stream == _STDERR:
+            if stream in (_STDERR, _STATUS):
                 self.stderr = (self.stderr + data)[-1024:]
-            elif stream == _STATUS:
-                self._status += data
         return b""
 
     async def write(self, data: bytes) -> None:
@@ -34,12 +29,6 @@ class PodExecution:
             await self._socket.send_bytes(_STDIN + data)
         except (aiohttp.ClientError, OSError) as error:
             raise RuntimeFailure(f"cannot write to the pod: {error}") from None
-
-    async def exit_code(self) -> int | None:
-        with suppress(ValueError, LookupError, TypeError):
-            status = json.loads(self._status)
-            return 0 if status["status"] == "Success" else int(status["details"]["causes"][0]["message"])
-        return None
 
     async def close(self) -> None:
         await self._socket.close()

@@ -30,8 +30,7 @@ def create_app(
 ) -> FastAPI:
     """The API over a fleet, with `token` as the admin's. Somebody must also run the fleet's controller.
 
-    Without `service` it only reads and steers, which suits workspaces that proxies own. Somebody must run
-    the `gateway` too, if there is one.
+    Without `service` it only reads and steers, which suits workspaces that proxies own.
     """
     app = FastAPI(
         title="idleness",

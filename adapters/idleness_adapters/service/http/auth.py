@@ -25,9 +25,9 @@ _MAY = {
     Role.ADMIN: re.compile(".*"),
     Role.READER: re.compile(f"(GET|HEAD) (?!{_FOR_PEOPLE}$).*"),
     Role.WORKSPACE: re.compile(rf"\w+ {_WORKSPACE}/(sessions|holds|waits|alarms)(/.*)?"),
-    Role.REPLICA: re.compile(f"SOCKET {_WORKSPACE}/acp|POST {_WORKSPACE}/attachments/.*"),
-    Role.TICKET: re.compile(rf"\w+ {_FOR_PEOPLE}"),
+    Role.TICKET: re.compile(rf"\w+ ({_FOR_PEOPLE}|{_WORKSPACE}/holds(/.*)?)"),
 }
+_ONLY_THE_GATEWAY = re.compile(f"SOCKET {_WORKSPACE}/acp")
 
 bearer = HTTPBearer(auto_error=False, scheme_name="token")
 """For the OpenAPI document. `AuthMiddleware` reads the header."""
@@ -70,6 +70,8 @@ class AuthMiddleware:
         if not _MAY[caller.role].fullmatch(route):
             also = ", or a ticket" if _MAY[Role.TICKET].fullmatch(route) else ""
             raise Forbidden(f"this needs the admin token{also}")
+        if caller.letters and not _ONLY_THE_GATEWAY.fullmatch(route):
+            raise Forbidden("this ticket opens only the gateway")
         return caller
 
 

@@ -83,6 +83,7 @@ class HoldRequest(_Body):
 
 class TicketRequest(_Body):
     duration: PositiveSpan = Field(default=5 * MINUTE, alias="for")
+    read_only: bool = Field(default=False, description="It may watch, and send nothing that acts or wakes.")
 
     @field_validator("duration")
     @classmethod

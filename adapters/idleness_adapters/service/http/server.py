@@ -2,12 +2,11 @@
 
 import asyncio
 import gc
-import ipaddress
 import os
 import signal
 import socket
-from collections.abc import Awaitable, Callable, Coroutine, Iterator
-from contextlib import contextmanager, suppress
+from collections.abc import Callable, Coroutine, Iterator
+from contextlib import contextmanager
 from typing import Any
 
 import anyio
@@ -15,7 +14,7 @@ import uvicorn
 from starlette.types import ASGIApp
 
 from idleness import Invalid, Refused
-from idleness_adapters.proxy.links.channel import LARGEST_MESSAGE
+from idleness_adapters.resident.protocol import LARGEST_MESSAGE
 from idleness_adapters.service.http.connections import MAX_CONNECTIONS, SECONDS, Acceptor, Awaited, Connection
 from idleness_adapters.service.http.open_files import raise_limit
 from idleness_adapters.service.http.waiting import STOPPING
@@ -42,18 +41,6 @@ def listen(host: str, port: int) -> socket.socket:
 
 def url_of(listener: socket.socket) -> str:
     return _url(*listener.getsockname()[:2])
-
-
-def reachable_url(listener: socket.socket) -> str:
-    """For other machines.
-
-    One that listens everywhere gives its own name's address, which in a pod is the pod's.
-    """
-    host, port = listener.getsockname()[:2]
-    if ipaddress.ip_address(host).is_unspecified:
-        with suppress(OSError):
-            return _url(socket.getaddrinfo(socket.gethostname(), port, listener.family)[0][4][0], port)
-    return _url(host, port)
 
 
 def _url(host: object, port: int) -> str:
@@ -112,12 +99,8 @@ async def serve_until_signal(
     app: ASGIApp,
     listener: socket.socket,
     *beside: Callable[[], Coroutine[object, object, None]],
-    drain: Callable[[], Awaitable[None]] | None = None,
 ) -> None:
-    """Serve until SIGTERM or SIGINT. The tasks `beside` it are cancelled once the requests have finished.
-
-    All goes on as before while `drain` runs, which a second signal cuts short.
-    """
+    """Serve until SIGTERM or SIGINT. The tasks `beside` it are cancelled once the requests have finished."""
     # Requests that wait for a group commit would survive many young collections, and so set off full ones.
     gc.freeze()
     gc.set_threshold(50_000)
@@ -126,14 +109,9 @@ async def serve_until_signal(
 
         async def stop_on_signal() -> None:
             await anext(signals)
-            group.start_soon(stop)
+            server.should_exit = True
             await anext(signals)
             server.force_exit = server.should_exit = True
-
-        async def stop() -> None:
-            if drain:
-                await drain()
-            server.should_exit = True
 
         async with anyio.create_task_group() as group:
             for task in stop_on_signal, *beside:

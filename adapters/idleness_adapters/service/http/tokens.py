@@ -12,12 +12,14 @@ from enum import Enum, auto
 from pathlib import Path
 
 from idleness import IdlenessError, Invalid, Workspace
-from idleness.durations import Instant
+from idleness.durations import DAY, Instant
 from idleness_adapters.client.http import checked_token
 
 _PREFIX = "idw_"
-_TICKET = re.compile(rb"idt_(\d{1,15})_(\d{1,15})_[0-9a-f]{40}")
-_REPLICA = re.compile(rb"idr_([a-z0-9-]{1,64})_[0-9a-f]{40}")
+_TICKET = re.compile(rb"idt_(\d{1,15})_(\d{1,15})_(?:(r?b?)_)?[0-9a-f]{40}")
+"""Its letters say that it is read-only, and that it is only for coming back."""
+TO_RETURN = DAY
+"""For this long after its ticket has expired, a client that was let in can reconnect."""
 
 
 class Unauthorized(IdlenessError):
@@ -33,16 +35,19 @@ class Role(Enum):
     READER = auto()
     WORKSPACE = auto()
     TICKET = auto()
-    REPLICA = auto()
 
 
 @dataclass(frozen=True, slots=True)
 class Caller:
     role: Role
     proof: str = ""
-    """The hash of a workspace's token, when a ticket's workspace was registered, or the replica that is
-    meant.
-    """
+    """The hash of a workspace's token, or when a ticket's workspace was registered."""
+    expires_at: Instant = 0
+    letters: str = ""
+
+    @property
+    def read_only(self) -> bool:
+        return "r" in self.letters
 
     @property
     def admin(self) -> bool:
@@ -79,29 +84,23 @@ class Tokens:
             return Caller(Role.READER)
         if token.startswith(_PREFIX.encode()):
             return Caller(Role.WORKSPACE, _hash(token))
-        if (meant := _REPLICA.fullmatch(token)) and hmac.compare_digest(
-            token, self.for_replica(meant[1].decode()).encode()
-        ):
-            return Caller(Role.REPLICA, meant[1].decode())
         if not (ticket := _TICKET.fullmatch(token)):
             raise Unauthorized("this token is not valid")
-        created_at, expires_at = map(int, ticket.groups())
-        if not hmac.compare_digest(token, self._ticket(workspace, created_at, expires_at).encode()):
+        created_at, expires_at, letters = int(ticket[1]), int(ticket[2]), (ticket[3] or b"").decode()
+        if not hmac.compare_digest(token, self._ticket(workspace, created_at, expires_at, letters).encode()):
             raise Unauthorized("this ticket is not valid here")
-        if now >= expires_at:
+        if now >= expires_at + TO_RETURN * ("b" in letters):
             raise Unauthorized("this ticket has expired")
-        return Caller(Role.TICKET, str(created_at))
+        return Caller(Role.TICKET, str(created_at), expires_at, letters)
 
-    def ticket(self, workspace: Workspace, expires_at: Instant) -> str:
-        return self._ticket(workspace.id, workspace.created_at, expires_at)
+    def ticket(self, workspace: Workspace, expires_at: Instant, *, read_only: bool = False) -> str:
+        return self._ticket(workspace.id, workspace.created_at, expires_at, "r" * read_only)
 
-    def for_replica(self, id: str) -> str:
-        """Only that one takes it. A workspace may since have been given the address of one that has died."""
-        return f"idr_{id}_{self._signed(f'idr_{id}')}"
-
-    def proof(self, challenge: str) -> str:
-        """That the one who answers at a replica's address is a replica."""
-        return self._signed(f"proof_{challenge}")
+    def return_ticket(self, workspace: Workspace, caller: Caller) -> str:
+        """It keeps the first one's expiry, so that no chain of them lasts longer."""
+        return self._ticket(
+            workspace.id, workspace.created_at, caller.expires_at, "r" * caller.read_only + "b"
+        )
 
     def new(self) -> tuple[str, str]:
         """A token, and what to store for it."""
@@ -116,8 +115,8 @@ class Tokens:
         token = _PREFIX + self._signed(salt)
         return token, f"{salt}:{_hash(token.encode())}"
 
-    def _ticket(self, workspace: str, created_at: Instant, expires_at: Instant) -> str:
-        terms = f"idt_{created_at}_{expires_at}_"
+    def _ticket(self, workspace: str, created_at: Instant, expires_at: Instant, letters: str) -> str:
+        terms = f"idt_{created_at}_{expires_at}_" + f"{letters}_" * bool(letters)
         return terms + self._signed(terms + workspace)
 
     def _signed(self, text: str) -> str:

@@ -1,0 +1,135 @@
+"""The daemon in a workspace. Its agents' lives depend on no client, connection or replica."""
+
+import asyncio
+from collections.abc import Callable
+from functools import partial
+
+import anyio
+from anyio.abc import TaskGroup
+
+from idleness import Clock
+from idleness.records.attachments import MAX_ATTACHMENTS
+from idleness.values import Value, replace
+from idleness_adapters.acp import methods
+from idleness_adapters.acp.frames import parse
+from idleness_adapters.acp.jsonrpc import part, session_id
+from idleness_adapters.proxy.ports import Launcher
+from idleness_adapters.resident.doorway import Connection
+from idleness_adapters.resident.protocol import (
+    Bye,
+    Join,
+    Look,
+    Seal,
+    Sealed,
+    Statuses,
+    Terms,
+    Token,
+    unnumbered,
+)
+from idleness_adapters.resident.tenant import Tenant
+
+
+class Resident:
+    """`launcher` and `home` are for the agent that a `Join` describes: see `Hub` for the second."""
+
+    def __init__(
+        self, clock: Clock, launcher: Callable[[Join], Launcher], home: Callable[[Join, str], str | None]
+    ) -> None:
+        self._clock, self._launcher, self._home = clock, launcher, home
+        self._tenants: dict[str, Tenant] = {}
+        self._asked: asyncio.Queue[tuple[Connection, Value]] = asyncio.Queue()
+        self._sealed_under: Token | None = None
+        self._token: Token = (0, 0)
+        """The latest under which the workspace was known to run."""
+        self._looked: tuple[str, dict[str, int]] = "", {}
+        """The last sleep that looked, and each agent's work at that time."""
+        self._answering = anyio.Lock()
+
+    def asked(self, connection: Connection, said: Value) -> None:
+        self._asked.put_nowait((connection, said))
+
+    async def run(self) -> None:
+        async with anyio.create_task_group() as group:
+            while True:
+                connection, said = await self._asked.get()
+                if isinstance(said, Terms):
+                    self._take(said)
+                elif isinstance(said, Join) and connection.is_open:
+                    self._join(connection, said, group)
+                elif isinstance(said, Look | Seal):
+                    group.start_soon(self._answer, connection, said)
+
+    def _take(self, terms: Terms) -> None:
+        self._token = max(self._token, terms.token or self._token)
+        if self._sealed_under and self._token > self._sealed_under and not self._answering.locked():
+            self._sealed_under = None
+        for tenant in self._tenants.values():
+            tenant.follow(terms)
+            if self._sealed_under is None:
+                tenant.unseal()
+
+    def _join(self, connection: Connection, join: Join, group: TaskGroup) -> None:
+        self._take(join.terms)
+        if self._sealed_under or (join.agent not in self._tenants and len(self._tenants) >= MAX_ATTACHMENTS):
+            connection.say(Sealed())
+            return connection.close()
+        if join.agent not in self._tenants:
+            home, epoch = partial(self._home, join), self._token[1]
+            tenant = self._tenants[join.agent] = Tenant(join, self._launcher(join), self._clock, epoch, home)
+            tenant.follow(join.terms)
+            group.start_soon(tenant.proxy.run)
+        tenant = self._holder(*join.hello.sessions) or self._tenants[join.agent]
+        tenant.unseal()
+        connection.say(tenant.status())
+        connection.place = tenant.hub, tenant.hub.join(join.hello, connection, read_only=join.read_only)
+        connection.before_each = partial(self._follow_session, connection, join)
+        tenant.changed()
+
+    def _holder(self, *sessions: str | None) -> Tenant | None:
+        """The agent that has one of these, if there are several agents."""
+        tenants = self._tenants.values() if len(self._tenants) > 1 else ()
+        return next(
+            (each for each in tenants if not each.conversation.sessions.keys().isdisjoint(sessions)), None
+        )
+
+    def _follow_session(self, connection: Connection, join: Join, line: bytes) -> None:
+        """One session is never open in two agents, so a client that asks for another's goes there."""
+        if len(self._tenants) > 1 and connection.place:
+            (hub, seat), message = connection.place, part(parse(unnumbered(line)[2]))
+            holder = self._holder(session_id(message)) if message.get("method") in methods.OPENS else None
+            if holder and session_id(message) not in hub.conversation.sessions and not seat.sessions:
+                connection.stand_up(Bye(None))
+                hello = replace(join.hello, crashes=-1, in_doubt=seat.received, open=(), sessions={})
+                connection.place = holder.hub, holder.hub.join(hello, connection, read_only=join.read_only)
+
+    async def _answer(self, connection: Connection, asked: Look | Seal) -> None:
+        if isinstance(asked, Look):
+            self._take(asked.terms)
+        async with self._answering:
+            busy = not await self._seal(asked) if isinstance(asked, Seal) else await self._look(asked)
+            connection.say(Statuses(tuple(each.status() for each in self._tenants.values()), busy))
+        connection.close()
+
+    async def _look(self, look: Look) -> bool:
+        for tenant in list(self._tenants.values()):
+            await tenant.proxy.look()
+        if look.run:
+            self._looked = look.run, {name: each.proxy.monitor.work for name, each in self._tenants.items()}
+        return False
+
+    async def _seal(self, seal: Seal) -> bool:
+        """There is no await between its checks and the moment when frames stop crossing."""
+        tenants, (run, work) = list(self._tenants.values()), self._looked
+        if seal.token < self._token:
+            return False  # It is late: the workspace has been seen to run since.
+        is_busy = run != seal.run or any(each.proxy.is_busy(work.get(each.name, -1)) for each in tenants)
+        if is_busy and not seal.forced:
+            return False
+        self._sealed_under = seal.token
+        for tenant in tenants:
+            if seal.stops:
+                tenant.proxy.begin_stop()
+            tenant.close_doors()
+        for tenant in tenants:
+            await tenant.seal()
+        return True

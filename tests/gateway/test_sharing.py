@@ -1,0 +1,94 @@
+"""Several clients share one agent."""
+
+import pytest
+
+from idleness import State
+from tests.gateway.test_returning import QUESTION, at_work
+from tests.proxy.peers import until
+
+PERMISSION = "session/request_permission"
+
+
+async def read_only(fleet):
+    return (await fleet.ok("POST", "w/tickets", {"readOnly": True}))["ticket"]
+
+
+@pytest.mark.parametrize("asleep", [False, True])
+async def test_each_sees_the_others_prompts_and_every_turns_end(fleet, asleep):
+    editor = await fleet.start(client=await fleet.editor())
+    tab = await fleet.come_back(via=await fleet.serve())
+    tab.received.clear()
+    if asleep:
+        await fleet.sleep()
+    await tab.prompt("from the tab")
+    await fleet.skip("21s" if asleep else "0s")
+    await editor.expect("_idleness/turn_ended")
+    await editor.prompt("from the editor")
+    await tab.expect("_idleness/turn_ended")
+    assert editor.told[1:] == ["from the tab", "heard from the tab", "heard from the editor"]
+    assert tab.told == ["heard from the tab", "from the editor", "heard from the editor"]
+
+
+async def test_a_question_goes_to_all_who_may_answer_and_the_first_answer_wins(fleet):
+    first, _ = await at_work(fleet)
+    second, watcher = await fleet.come_back(), await fleet.come_back(token=await read_only(fleet))
+    fleet.agent.send(id=0, method=PERMISSION, params=QUESTION)
+    id = (await first.expect(PERMISSION))["id"]
+    watcher.send(id=id, result={"outcome": "the watcher's"})
+    await watcher.answer(watcher.ask("_ping"))
+    second.send(id=(await second.expect(PERMISSION))["id"], result={"outcome": "yes"})
+    assert (await first.expect("$/cancel_request"))["params"] == {"requestId": id}
+    first.send(id=id, result={"outcome": "no"})
+    await first.call("_ping")
+    assert [each["result"] for each in fleet.agent.answers(0)] == [{"outcome": "yes"}]
+    assert watcher.requests(PERMISSION) == second.requests("$/cancel_request") == []
+
+
+async def test_a_file_is_asked_of_the_client_whose_turn_it_is(fleet):
+    first = await fleet.start()
+    second = await fleet.come_back()
+    second.start_prompt("hang")
+    await until(lambda: "hang" in fleet.prompts)
+    fleet.agent.send(id=0, method="fs/read_text_file", params={"sessionId": "s1"})
+    second.send(id=(await second.expect("fs/read_text_file"))["id"], result={"content": "x"})
+    assert ((await fleet.agent.answer(0))["result"], first.requests("fs/read_text_file")) == (
+        {"content": "x"},
+        [],
+    )
+
+
+async def test_one_clients_load_or_close_does_not_disturb_another(fleet):
+    first = await fleet.start()
+    second = await fleet.come_back("load")
+    await second.call("session/close", sessionId="s1")
+    await first.prompt("again")
+    assert (first.told, second.told) == (["heard hello", "heard again"], ["hello", "heard hello"])
+
+
+async def test_a_session_is_never_open_in_two_agents(fleet):
+    first = await fleet.start()
+    other = await fleet.come_back(path="/v1/workspaces/w/acp?agent=watcher")
+    await other.prompt("mine")
+    await first.expect("_idleness/turn_ended")
+    assert (first.told[1:], [each.name for each in fleet.boxes.agents if each.options]) == (
+        ["mine", "heard mine"],
+        ["agent"],
+    )
+
+
+@pytest.mark.parametrize("asleep", [False, True])
+async def test_a_read_only_ticket_neither_acts_nor_wakes(fleet, asleep):
+    client, ticket = await fleet.start(), await read_only(fleet)
+    if asleep:
+        await fleet.sleep()
+    watcher = await fleet.come_back("load", token=ticket)
+    watcher.send(method="session/cancel", params={"sessionId": "s1"})
+    for method in "session/prompt", "session/new", "session/set_mode", "session/delete", "authenticate":
+        assert "readOnly" in (await watcher.answer(watcher.ask(method, sessionId="s1")))["error"]["message"]
+    for route in "GET visit", "PUT holds/k":
+        method, path = route.split()
+        assert (await fleet.call(method, f"/v1/workspaces/w/{path}", token=ticket)).status_code == 403
+    assert await fleet.state() is (State.ASLEEP if asleep else State.AWAKE)
+    await client.prompt("again")
+    await until(lambda: watcher.told[-2:] == ["again", "heard again"])
+    assert "session/cancel" not in fleet.agent.methods
