@@ -7,13 +7,14 @@ from pathlib import Path
 
 from idleness import Policy, SystemClock
 from idleness.durations import MINUTE
-from idleness.signals import TurnStarted
+from idleness.signals import Named, Opened, TurnStarted, WorkKind
 from tests.page.browser import Browser
-from tests.page.site import Site, a_morning
+from tests.page.site import Site, a_dev_server, a_morning
 
 
 async def story(world):
-    world.clock.jump(SystemClock().now() - world.clock.now() - 56 * MINUTE)
+    world.clock.jump(SystemClock().now() - world.clock.now() - 88 * MINUTE)
+    await a_dev_server(world, "storefront")
     world.runtime.fail("snapshot")
     await world.add("legacy-import", policy=Policy(max_attempts=1, idle_after="1m"))
     for id in "billing", "docs-site", "mobile-app", "search":
@@ -23,6 +24,9 @@ async def story(world):
     await world.controller.tasks.put("review", "in_progress", "release")
     await world.controller.alarms.set("billing", "standup", world.clock.now() + 90 * MINUTE)
     await world.clock.advance("2m")
+    await world.controller.wake("docs-site")
+    await world.observe(Opened("k", "job", kind=WorkKind.JOB), Named("k", "make"), id="docs-site")
+    await world.controller.sleep("docs-site", force=True)
     await world.controller.wake("docs-site")
     await world.controller.wake("search")
     await world.observe(TurnStarted(), id="search")
@@ -35,6 +39,8 @@ with tempfile.TemporaryDirectory() as folder, Site(Path(folder)) as site, Browse
     screens = {
         "fleet": ("#show=all", "#rows a"),
         "workspace": ("#id=checkout", ".span"),
+        "kept": ("#id=storefront", ".span"),
+        "lost": ("#id=docs-site", ".span"),
         "flagged": ("#id=legacy-import", ".span"),
     }
     for screen, width, scheme in itertools.product(screens, (1000, 320), ("light", "dark")):
@@ -45,3 +51,7 @@ with tempfile.TemporaryDirectory() as folder, Site(Path(folder)) as site, Browse
         last = browser.box("#fleet" if screen == "fleet" else "#workspace")
         browser.emulate(width, round(last["bottom"]) + 16, scheme)
         browser.driver.save_screenshot(Path(sys.argv[1]) / f"{screen}-{width}-{scheme}.png")
+    browser.emulate(1000, 900)
+    browser.driver.get(f"{site.url}/docs")
+    browser.one("summary").click()
+    browser.driver.save_screenshot(Path(sys.argv[1]) / "reference.png")

@@ -30,7 +30,7 @@ async function ask(action, screen) {
   try {
     await call(ACTIONS[action].path(screen.id), ACTIONS[action].method ?? "POST", mine.request.signal);
     mine.answer = { accepted: true };
-    if (action === "delete" && mine === asked) return location.replace($("back").href);
+    if (action === "delete" && place().get("id") === screen.id) return location.replace($("back").href);
   } catch (error) {
     // Anything but a refusal leaves it unknown whether the request took effect.
     mine.answer = { refusal: error.status < 500 && error.message };
