@@ -112,8 +112,10 @@ def test_what_was_done_outside_is_said_and_a_deletion_leaves_nothing_shown(site,
     site.run(site.world.add("w"))
     visit("id=w")
     site.run(site.world.controller.admin.record_stop("w"))
+    browser.refresh()
     browser.shows("#verdict", "Something else put it to sleep 0s ago.")
     site.run(site.world.controller.admin.delete("w"))
+    browser.refresh()
     browser.shows("#trouble", "there is no workspace 'w'")
     assert browser.texts("#workspace") == []
 
@@ -165,6 +167,7 @@ def test_an_outage_of_the_store_is_shown_and_passes_by_itself(site, browser, vis
     site.run(site.world.add("w"))
     visit()
     site.world.link.broken = True
+    browser.refresh()
     browser.shows("#trouble", "Out of date: the store is unavailable")
     site.world.link.broken = False
     browser.lists("#trouble", [])
