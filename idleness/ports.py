@@ -139,6 +139,10 @@ class Sighting:
     """The settings that its labels give, as `Policy.overrides` has them."""
     bad_labels: Mapping[str, str] = field(default_factory=dict)
     """What is wrong with each label that could not be read."""
+    group: str | None = None
+    """The one that its labels name. It is empty if they say that it has none."""
+    healthy: bool = True
+    """False while it runs, and has a health check that it does not pass."""
 
 
 Listed: TypeAlias = Callable[[Mapping[str, Sighting]], Awaitable[None]]

@@ -9,6 +9,7 @@ from idleness.controller.admin import SLEPT_BY_DELETED, Admin
 from idleness.controller.alarms import Alarms
 from idleness.controller.attachments import Attachments
 from idleness.controller.events import EventStream
+from idleness.controller.groups import Groups
 from idleness.controller.health import check_store
 from idleness.controller.limits import Limits
 from idleness.controller.pruning import Discard, Pruned, Pruner
@@ -23,7 +24,7 @@ from idleness.controller.usage import Usage, read_usage
 from idleness.controller.workspaces import DEFAULT_RUNTIME, Workspaces
 from idleness.decisions.verdict import Reason, Verdict
 from idleness.durations import Duration
-from idleness.errors import Refused, UnreadableRecord
+from idleness.errors import NotFound, Refused, UnreadableRecord
 from idleness.policy import Policy
 from idleness.ports import Abilities, AgentHost, Clock, Runtime, Store, SystemClock, TaskLookup
 from idleness.records.queries import Listing, Query, Tally, Total
@@ -87,6 +88,7 @@ class SleepController:
         self.tasks = Tasks(self._repo, self._reader)
         self.attachments = Attachments(self._repo)
         self.alarms = Alarms(self._repo)
+        self.groups = Groups(self._repo)
         self.events = EventStream(self._repo)
         self.admin = Admin(self._repo, self.retention)
         self._scheduler = Scheduler(self._repo, self._reader, self.tasks, limits or Limits())
@@ -135,6 +137,12 @@ class SleepController:
         """The verdict on a workspace that has just been read, as for a listing."""
         return await self._reader.judge(workspace, self.clock.now())
 
+    async def is_ready(self, workspace: Workspace) -> bool | None:
+        """Whether it really runs, and passes any health check. None if its runtime cannot tell."""
+        from idleness.controller.inventory.drift import is_ready  # Late, as in the scheduler.
+
+        return await is_ready(self._repo, workspace)
+
     async def sleep(self, id: str, *, if_due: bool = False, force: bool = False) -> Run:
         """Try to sleep now, and return the run: completed, aborted or failed.
 
@@ -156,10 +164,18 @@ class SleepController:
             yield gates
 
     async def wake(self, id: str) -> Workspace:
-        """Ask for a wake, and make one attempt unless another run is in the way. It stays owed until done."""
+        """Ask for a wake, and make one attempt unless another run is in the way. It stays owed until done.
+
+        The same goes for the rest of its group.
+        """
         await self._require_ours(id)
-        if not (await self.request_wake(id)).woken:
-            await self._scheduler.chores.tend(id, calls=False)
+        workspace, tend = await self.request_wake(id), self._scheduler.chores.tend
+        for each in await self.groups.others(workspace):
+            if each.needs_wake and self.owns(each):
+                with suppress(NotFound):
+                    await tend(each.id, calls=False)
+        if not workspace.woken:
+            await tend(id, calls=False)
         return await self.workspaces.get(id)
 
     async def request_sleep(self, id: str, *, if_due: bool = False, force: bool = False) -> Run:
@@ -168,7 +184,9 @@ class SleepController:
 
     async def request_wake(self, id: str) -> Workspace:
         """Store a wake for the workspace's owner to carry out."""
-        return await request_wake(self._repo, id)
+        workspace = await request_wake(self._repo, id)
+        await self.groups.rouse(workspace)
+        return workspace
 
     async def get_run(self, id: str) -> Run:
         return await self._repo.need(Run, id)

@@ -1,14 +1,16 @@
-"""Reading fresh evidence: the workspace's record, its children and its waits."""
+"""Reading fresh evidence: the workspace's record, its children, its waits and its group."""
 
 from collections.abc import Sequence
 
 from idleness.controller.repository import Repository, log
+from idleness.decisions.groups import MemberEvidence, with_its_group
 from idleness.decisions.verdict import Verdict
 from idleness.durations import Instant
 from idleness.evidence.ledger import SKEW
 from idleness.policy import Policy
 from idleness.ports import Store, TaskLookup
-from idleness.records.queries import Query
+from idleness.records.groups import group_of, is_coming_up, is_up
+from idleness.records.queries import Listing, Query
 from idleness.records.tasks import Task
 from idleness.records.waits import Wait, child_work
 from idleness.records.workspace import TaskEvidence, Workspace
@@ -42,6 +44,18 @@ class Reader:
         return workspace, await self.judge(workspace, now, requested=requested)
 
     async def judge(self, workspace: Workspace, now: Instant, *, requested: bool = False) -> Verdict:
+        verdict = await self._judge_alone(workspace, now, requested)
+        if workspace.group_name is None:
+            return verdict
+        members = await other_members(self._repo, workspace)
+        others = [MemberEvidence(id, None) for id in members.unreadable] + [
+            MemberEvidence(each.id, await self._judge_alone(each, now, requested), is_coming_up(each))
+            for each in members
+            if is_up(each) or is_coming_up(each)
+        ]
+        return with_its_group(verdict, others, now, workspace.hurry_at(self._repo.policy_of(workspace)))
+
+    async def _judge_alone(self, workspace: Workspace, now: Instant, requested: bool) -> Verdict:
         repo = self._repo
         policy = repo.policy_of(workspace)
         try:
@@ -66,6 +80,11 @@ class Reader:
                 ended_at = session.task_ended_at  # That copy has been pulled back.
             found[name] = TaskEvidence(blockers, done, ended_at)
         return found
+
+
+async def other_members(repo: Repository, workspace: Workspace) -> Listing[Workspace]:
+    query = group_of(workspace)
+    return await repo.listing(query, lambda each: each.id != workspace.id) if query else Listing()
 
 
 async def open_waits(store: Store, workspace: Workspace) -> list[Wait]:

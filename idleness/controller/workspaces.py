@@ -102,11 +102,12 @@ class Workspaces:
         state: State = State.AWAKE,
         snapshot: str | None = None,
         token_hash: str | None = None,
+        group: str | None = None,
     ) -> Workspace:
         """Add a workspace, with its sessions and their tasks. A full idle interval starts now.
 
         Of `policy`, only the settings that were given count. A repeat updates what it names and adds
-        sessions; it keeps the state, the snapshot and the token.
+        sessions; it keeps the state, the snapshot and the token. An empty `group` takes it out of its group.
         """
         if self._repo.runtimes and runtime not in self._repo.runtimes:
             raise Invalid("runtime", f"{runtime!r} is not one of: {', '.join(self._repo.runtimes)}")
@@ -136,12 +137,13 @@ class Workspaces:
                 labels=before.labels if labels is None else dict(labels),
                 policy=before.policy if policy is None else {**policy.overrides(), **from_labels},
                 token_hash=before.token_hash or token_hash,
+                group=before.group if group is None else group or None,
             )
             workspace = replace(known, runtime=runtime, registration=registration)
             workspace = self._repo.equipped(_with_facts(workspace, replace(known.runtime_facts, seen=seen)))
             if seen is None and self._repo.abilities(runtime).watch:
                 workspace = workspace.doubted(now)  # No event will tell of what its engine had already.
-            if registration.policy != before.policy:
+            if registration.policy != before.policy or workspace.group_name != known.group_name:
                 workspace = workspace.disturbed()
             for session_id, task_id in joining.items():
                 workspace = await _join(tx, workspace, session_id, task_id)

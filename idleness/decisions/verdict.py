@@ -19,6 +19,7 @@ class Reason(StrEnum):
     TURN_UNKNOWN = "prompt_turn_unknown"
     TURN_ACTIVE = "prompt_turn_active"
     STOP_WOULD_LOSE = "stop_would_lose"
+    GROUP_ACTIVE = "group_member_active"
     IDLE_INTERVAL_PENDING = "idle_interval_pending"
     TURN_STALE = "prompt_turn_stale"
     COMPLETED_TURN_STALE = "completed_prompt_stale"
@@ -53,10 +54,12 @@ class Blocker(Value):
     """When it ends if it is renewed, but makes no progress. None if it then never does."""
     end_visible: bool = True
     id: str | None = None
-    """The lease's key, the task's id or the wait's id."""
+    """The lease's key, or the id of the task, the wait or the group's member."""
     session: str | None = None
     count: int = 1
     program: str | None = None
+    because: Reason | None = None
+    """For a member of its group: why that one is not idle."""
 
 
 @dataclass(frozen=True)

@@ -23,6 +23,8 @@ class Chore(StrEnum):
     # These change the record alone.
     SETTLE_CLAIM = auto()
     RING = auto()
+    ROUSE = auto()
+    """The rest of its group."""
     DEEPEN = auto()
     RESTATE = auto()
     """Any write does it. Counts and filters go by the stored reason and flag, so those must stay true."""
@@ -72,6 +74,10 @@ def _alarm_at(workspace: Workspace, now: Instant, policy: Policy) -> Instant | N
         ahead = min(THAW_AHEAD, policy.idle_after)
         times += [at - ahead for at in workspace.timers(workspace.state_since, policy)]
     return min(times) if times else None
+
+
+def _rouse_at(workspace: Workspace, now: Instant, policy: Policy) -> Instant | None:
+    return min(workspace.state_since, now) if workspace.reminders.rousing else None
 
 
 def deepen_at(workspace: Workspace, now: Instant, policy: Policy) -> Instant | None:
@@ -168,6 +174,7 @@ def _measure_at(workspace: Workspace, now: Instant, policy: Policy) -> Instant |
 _DUE: Mapping[Chore, Callable[[Workspace, Instant, Policy], Instant | None]] = {
     Chore.SETTLE_CLAIM: _claim_ends_at,
     Chore.RING: _alarm_at,
+    Chore.ROUSE: _rouse_at,
     Chore.DEEPEN: deepen_at,
     Chore.RESTATE: lambda workspace, *_: workspace.schedule.stale_at,
     Chore.TAKEOVER: _takeover_at,
@@ -181,6 +188,6 @@ _DUE: Mapping[Chore, Callable[[Workspace, Instant, Policy], Instant | None]] = {
     Chore.INSPECT: _inspect_at,
     Chore.MEASURE: _measure_at,
 }
-_UNDER_CLAIM = Chore.SETTLE_CLAIM, Chore.RING, Chore.LOOK, Chore.KEEPALIVE
+_UNDER_CLAIM = Chore.SETTLE_CLAIM, Chore.RING, Chore.ROUSE, Chore.LOOK, Chore.KEEPALIVE
 """The others wait until the run that has the claim has ended."""
 _ONCE_ENDED = (Chore.LOOK,)

@@ -12,7 +12,7 @@ LONGEST_RECHECK = 15 * MINUTE
 _WAKES_BEFORE_FLAG = 3
 _AFTER_THE_SWEEP = SECOND
 """Unless sleeps are held up, a sweep writes the new reason first, and saves the chore."""
-_FROM_LOOKUPS = Reason.CHILD_WORK_ACTIVE, Reason.CHILD_WORK_UNKNOWN
+_FROM_LOOKUPS = Reason.CHILD_WORK_ACTIVE, Reason.CHILD_WORK_UNKNOWN, Reason.GROUP_ACTIVE
 
 
 def scheduled(workspace: Workspace, now: Instant, policy: Policy) -> Workspace:
@@ -72,7 +72,10 @@ def retry_at(workspace: Workspace, verdict: Verdict, now: Instant, policy: Polic
     if verdict.retry_at is not None:
         return verdict.retry_at
     blocked_for = now - (workspace.schedule.blocked_since or now)
-    return now + max(policy.recheck, min(blocked_for // 10, LONGEST_RECHECK))
+    pause = max(policy.recheck, min(blocked_for // 10, LONGEST_RECHECK))
+    if verdict.reason is Reason.GROUP_ACTIVE:  # Look within that member's idle interval, to share its end.
+        pause = min(pause, max(policy.idle_after, SECOND))
+    return now + pause
 
 
 def _attention(

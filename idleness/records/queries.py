@@ -62,7 +62,7 @@ Due: TypeAlias = Literal["sleep_at", "tend_at"]
 INDEXED: Mapping[type, tuple[str, ...]] = {
     Workspace: (
         *("owner", "runtime", "sleep_at", "tend_at", "ended_at"),
-        *("state", "reason", "attention", "state_since", "slept_for"),
+        *("state", "reason", "attention", "state_since", "slept_for", "group_name"),
     ),
     Run: ("workspace_id", "archived", "at", "archived_at", "expires_at"),
     Task: ("active_under", "released_at"),

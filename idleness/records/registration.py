@@ -14,3 +14,4 @@ class WorkspaceRegistration(Value):
     policy: Overrides = field(default_factory=dict)
     """Overrides of its owner's policy."""
     token_hash: str | None = None
+    group: str | None = None

@@ -1,7 +1,8 @@
-"""The times that have been set for a workspace: by its waits, by its alarms, and by a sweep."""
+"""The times that have been set for a workspace: by its waits, its alarms, its group and a sweep."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
+from enum import StrEnum, auto
 
 from idleness.decisions.verdict import Reason
 from idleness.durations import Instant
@@ -16,11 +17,19 @@ class Deferral(Value):
     until: Instant
 
 
+class Rousing(StrEnum):
+    """What the rest of its group has yet to be woken for."""
+
+    WORK = auto()
+    WAKE = auto()
+
+
 @dataclass(frozen=True)
 class Reminders(Value):
     waits_at: Instant | None = None
     """When its waits next need looking at."""
     alarms: Mapping[str, Instant] = field(default_factory=dict)
+    rousing: Rousing | None = None
     deferral: Deferral | None = None
     child_work: bool = False
     """Whether stored children or waits hold it. A copy, for counts and filters: the gates look them up."""

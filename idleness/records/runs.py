@@ -45,6 +45,8 @@ class Trigger(StrEnum):
     ALARM = "alarm"
     MAX_FROZEN = "max_frozen"
     """A thaw, so that it can be stopped."""
+    GROUP = "group"
+    """Another member of its group was woken, or worked."""
     TAKEOVER = "takeover"
     DRIFT = "drift"
     """The runtime said something other than the record."""

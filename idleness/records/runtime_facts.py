@@ -36,6 +36,7 @@ class Seen(Value):
     hazard: Cause | None = None
     policy: Overrides = field(default_factory=dict)
     bad_labels: Mapping[str, str] = field(default_factory=dict)
+    group: str | None = None
 
 
 @dataclass(frozen=True)

@@ -70,7 +70,8 @@ class Selection:
 def search_terms(workspace: Workspace) -> str:
     """All that a search looks in, a line each."""
     given = workspace.registration
-    return _folded(f"{workspace.id}\n{given.name or ''}\n{_lines(given.labels)}")
+    group = f"{workspace.group_name}\n" if workspace.group_name else ""
+    return _folded(f"{workspace.id}\n{given.name or ''}\n{_lines(given.labels)}{group}")
 
 
 def _lines(labels: Mapping[str, str]) -> str:

@@ -22,7 +22,7 @@ from idleness.records.life import Life
 from idleness.records.local_proxy import LocalProxy
 from idleness.records.open_usage import OpenUsage
 from idleness.records.registration import WorkspaceRegistration
-from idleness.records.reminders import Deferral, Reminders
+from idleness.records.reminders import Deferral, Reminders, Rousing
 from idleness.records.runs import Trigger
 from idleness.records.runtime_facts import Ability, RuntimeFacts
 from idleness.records.schedule import Attention, Schedule
@@ -85,7 +85,7 @@ class Workspace(Value):
     version: int = 0
     usage: OpenUsage = field(default_factory=OpenUsage)
 
-    # A store finds and counts workspaces by these six: see `idleness.records.queries.INDEXED`.
+    # A store finds and counts workspaces by these seven: see `idleness.records.queries.INDEXED`.
 
     @property
     def state(self) -> State:
@@ -110,6 +110,12 @@ class Workspace(Value):
     @property
     def slept_for(self) -> Duration:
         return self.totals.slept_for
+
+    @property
+    def group_name(self) -> str | None:
+        """Its engine's labels come before its registration."""
+        seen = self.runtime_facts.seen
+        return (seen.group if seen and seen.group is not None else self.registration.group) or None
 
     @property
     def frozen(self) -> bool:
@@ -234,12 +240,12 @@ class Workspace(Value):
         changed = replace(self, sessions={**self.sessions, name: session})
         if session.version == before.version:
             return changed if session.losses == before.losses else changed.disturbed()
-        if self._down_by_others and not _began_work(before, session):
+        if self.down_by_others and not _began_work(before, session):
             return changed.disturbed()  # Late word of earlier work must not undo what somebody did since.
         return changed._worked(now, prompted=session.prompted_at != before.prompted_at)
 
     @property
-    def _down_by_others(self) -> bool:
+    def down_by_others(self) -> bool:
         """It was stopped or paused outside, and its runtime will tell if it runs again."""
         ours = self.sleep.choice is not None and self.sleep.choice.ground is not DepthReason.OUTSIDE
         return self.state is State.ASLEEP and not ours and self.can(Ability.INSPECT)
@@ -263,7 +269,7 @@ class Workspace(Value):
 
     def wanted(self, now: Instant) -> "Workspace":
         """Somebody needs it awake, and for a whole idle interval."""
-        used = self.with_own(worked(self.own, now), now)
+        used = self.with_own(worked(self.own, now), now)._rousing(Rousing.WAKE)
         return used if self.state is State.AWAKE else used.demanding(DemandStep.OWE_WAKE)
 
     def doubted(self, now: Instant) -> "Workspace":
@@ -286,7 +292,14 @@ class Workspace(Value):
     def _worked(self, now: Instant, *, prompted: bool) -> "Workspace":
         used = replace(self.disturbed(), totals=self.totals.observed_wake(now, prompted=prompted))
         used = used.demanding(DemandStep.END_STOP)
-        return used if self.state.running else used.demanding(DemandStep.OWE_WAKE)
+        if self.state.running:
+            return used._rousing(Rousing.WORK)
+        return used.demanding(DemandStep.OWE_WAKE)._rousing(Rousing.WAKE)
+
+    def _rousing(self, rousing: Rousing) -> "Workspace":
+        if self.group_name is None or self.reminders.rousing is Rousing.WAKE:
+            return self
+        return replace(self, reminders=replace(self.reminders, rousing=rousing))
 
 
 def _began_work(before: Session, after: Session) -> bool:

@@ -50,6 +50,8 @@ def opened(tmp_path, monkeypatch):
         ('kind = "docker"\nsnapshot = "true"', "snapshot: no shell runs it"),
         ('kind = "docker"\nstop = ["true"]', "unknown key 'stop'"),
         ('kind = "kubernetes"\nnamespace = "a/b"', "namespace: "),
+        ('kind = "docker"\nselector = "team=a"', "selector: "),
+        ('kind = "kubernetes"\nselector = {team = "a,b"}', "selector.team: "),
         ('kind = "kubernetes"\nkinds = ["Deployment"]', "'StatefulSet' or 'Sandbox'"),
         ('kind = "kubernetes"', "kubeconfig: cannot get a cluster and credentials from /"),
         ('kind = "kubernetes"\nkubeconfig = "fleet.toml"', "kubeconfig: cannot get a cluster"),
@@ -115,6 +117,17 @@ def test_each_label_is_read_by_itself_and_an_annotation_comes_first():
     seen = labelled(Sighting(Presence.RUNNING), labels, annotations)
     assert seen.policy == {"idleAfter": 120_000, "observe": True, "maxAttempts": 3}
     assert (list(seen.bad_labels), set(seen.labels)) == (["idleness.lease"], labels.keys() - {"a b"})
+
+
+@pytest.mark.parametrize(
+    ("label", "group", "bad"),
+    [(None, "project", False), ("mine", "mine", False), ("", "", False), ("x" * 257, "project", True)],
+    ids=["compose", "named", "none", "too long"],
+)
+def test_a_compose_project_is_a_group_unless_a_label_says_otherwise(label, group, bad):
+    labels = {"com.docker.compose.project": "project"} | ({} if label is None else {"idleness.group": label})
+    seen = labelled(Sighting(Presence.RUNNING), labels, {})
+    assert (seen.group, "idleness.group" in seen.bad_labels) == (group, bad)
 
 
 def test_what_is_kept_of_labels_is_bounded():

@@ -5,7 +5,7 @@ is protected for one `lease`, unless it has made no progress for the `ceiling` (
 A job whose process is seen needs no progress, and state is protected for `max_frozen` after the last work.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from idleness import NotFound, Report, StoreError
 from idleness.durations import HOUR, SECOND
@@ -26,6 +26,8 @@ class Work:
     hangs: bool
     kind: WorkKind
     protected_until: int = 0
+    needs: dict = field(default_factory=dict)
+    """Until when it protects each other member of its group."""
 
     @property
     def is_turn(self):
@@ -56,6 +58,10 @@ class Agent:
 
     def protected(self):
         return [f"{self.session} {w.name}" for w in self._live if self._world.now < w.protected_until]
+
+    def needing(self, id):
+        until = {work: min(work.protected_until, work.needs.get(id, 0)) for work in self._live}
+        return [f"{self._name} {work.name}" for work in self._live if self._world.now < until[work]]
 
     def kept(self):
         """What no stop may end, though a freeze may keep it."""
@@ -208,5 +214,8 @@ class Agent:
                 left = progress + (policy.stale_turn if work.is_turn else policy.ceiling) - world.aged
                 left = policy.lease if work.kind is WorkKind.JOB else left
                 work.protected_until = max(work.protected_until, sent + min(policy.lease, left) - 2 * SKEW)
+                for other in machine.others if answer.state.running else ():
+                    if (state := self._cluster.state_of(other.id)) and state.running:
+                        work.needs[other.id] = work.protected_until
 
         return accept

@@ -17,7 +17,9 @@ class Engine:
         if not machine.labelled:
             return Sighting(Presence.GONE)
         down = Presence.FROZEN if machine.frozen or machine.thaws else Presence.STOPPED
-        return Sighting(Presence.RUNNING if machine.running else down, str(machine.starts))
+        return Sighting(
+            Presence.RUNNING if machine.running else down, str(machine.starts), group=self._world.group
+        )
 
     def announce(self, id):
         for listener in self.listeners:

@@ -46,7 +46,9 @@ class Host:
 
     async def _register(self, state):
         sessions = {agent.session: self._task() for agent in self._machine.agents}
-        await self._cluster.insist(lambda it: it.workspaces.register(self._id, sessions, state=state))
+        await self._cluster.insist(
+            lambda it: it.workspaces.register(self._id, sessions, state=state, group=self._world.group)
+        )
         self._note(f"registers it {state}")
 
     async def _replace(self):
@@ -66,11 +68,14 @@ class Host:
     async def _wake(self):
         method, request = self._world.dice.choice(["wake", "request_wake"]), self._world.tick()
         self._note(f"calls {method}")
-        self._machine.wanted.add(request)
+        asleep = [each for each in self._machine.others if self._cluster.state_of(each.id) is State.ASLEEP]
+        for machine in self._machine, *asleep:
+            machine.wanted.add(request)
         try:
             await self._cluster.ask(lambda it: getattr(it, method)(self._id))
         except (StoreError, NotFound):
-            self._machine.wanted.discard(request)
+            for machine in self._machine, *asleep:
+                machine.wanted.discard(request)
 
     async def _sleep(self):
         method = self._world.dice.choice(["sleep", "request_sleep"])

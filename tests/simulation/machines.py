@@ -51,6 +51,11 @@ class Machine:
     def owed(self):
         return ["a wake"] * bool(self.wanted) + sorted(self.waits - self.told)
 
+    @property
+    def others(self):
+        """The rest of its group."""
+        return [each for each in self._cluster.machines.values() if self._world.group and each is not self]
+
     def after_commit(self):
         record = self._cluster.store.peek(self.id)
         state = record and record.state
@@ -145,6 +150,10 @@ class Machine:
         live = [work for agent in self.agents for work in agent.protected()]
         live += [what for what, until in self.holding.items() if self._world.aged < until]
         self._check(not live, promise, ", ".join(live))
+        # The service may be wrong about one that somebody else has had a hand in.
+        known = [each for each in self.others if self._cluster.state_of(each.id) and not each.meddled]
+        needing = [work for each in known for agent in each.agents for work in agent.needing(self.id)]
+        self._check(not needing, Promise.GROUP_WORK_IS_SPARED, ", ".join(needing))
         state = self._cluster.state_of(self.id)
         self._check(not (state and state.running), Promise.RECORDS_ARE_TRUE, f"it is recorded as {state}")
 

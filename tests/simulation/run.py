@@ -27,7 +27,7 @@ async def _simulate(seed, faults, crash_at, engine):
     world = World(seed, faults, engine)
     world.note("world", f"idle_after {world.policy.idle_after / SECOND:g}s; faults: {' '.join(world.faults)}")
     cluster = Cluster(world, crash_at)
-    for number in range(world.dice.choice([1, 1, 1, 1, 2])):
+    for number in range(world.dice.choice([2, 2, 3] if world.group else [1, 1, 1, 1, 2])):
         cluster.machines[f"w{number}"] = Machine(world, cluster, f"w{number}")
     hosts = [Host(world, cluster, machine) for machine in cluster.machines.values()]
     with _surprises_noted(world):

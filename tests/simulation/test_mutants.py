@@ -7,7 +7,7 @@ from functools import partial, partialmethod
 import pytest
 
 from idleness import Gates, Lease, Workspace
-from idleness.controller import claims
+from idleness.controller import claims, groups, reader
 from idleness.controller.inventory import discovery, drift
 from idleness.controller.schedule import chores
 from idleness.decisions import depth
@@ -53,6 +53,27 @@ def test_the_loss_of_a_gate_is_caught(monkeypatch, caught, gate, promise):
 
     monkeypatch.setattr(Gates, "_check", check_the_others)
     assert caught(promise)
+
+
+GROUPED = range(3, 3000, 7)
+
+
+@pytest.mark.parametrize("blind", ["always", "at the gates"])
+def test_a_sleep_that_overlooks_its_group_is_caught(monkeypatch, caught, blind):
+    judge = reader.Reader.judge
+
+    def judge_alone(self, workspace, now, *, requested=False):
+        if blind == "always" or workspace.custody.claim:
+            return self._judge_alone(workspace, now, requested)
+        return judge(self, workspace, now, requested=requested)
+
+    monkeypatch.setattr(reader.Reader, "judge", judge_alone)
+    assert caught(Promise.GROUP_WORK_IS_SPARED, seeds=GROUPED)
+
+
+def test_a_wake_that_leaves_its_group_asleep_is_caught(monkeypatch, caught):
+    monkeypatch.setattr(groups, "is_roused", lambda *_: False)
+    assert caught(Promise.WAKE_UP_IS_DELIVERED, seeds=GROUPED)
 
 
 def test_without_the_fence_a_late_stop_ends_live_work(monkeypatch, caught):

@@ -11,7 +11,7 @@ from tests.simulation.world import Fault
 WORTH_REACHING = {
     *("stop", "wake", "takeover", "refusal", "too late", "work_since_first_gate", "ceiling"),
     *("wait satisfied", "delete", "discard", "InSql"),
-    *("freeze", "thaw", "max_frozen", "alarm"),
+    *("freeze", "thaw", "max_frozen", "alarm", "group", "group_member_active"),
     *("outside_start completed", "outside_stop completed", "missing", "unreachable"),
 }
 

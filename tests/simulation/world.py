@@ -28,6 +28,7 @@ class Promise(StrEnum):
     WORK_IS_NOT_STOPPED = "no stop while accepted work is live"
     WORK_IS_NOT_FROZEN = "no freeze while accepted work is live"
     NOTHING_IS_LOST = "under auto, no stop ends a job that holds, or a state that may not be lost"
+    GROUP_WORK_IS_SPARED = "no stop or freeze under work that another member began while it was awake"
     WORK_IS_SAVED = "no stop without a verified snapshot newer than the last accepted work"
     OLD_SNAPSHOT_IS_DROPPED = "a sleep ends as soon as its snapshot is known to be out of date"
     WAKE_IS_FAITHFUL = "a wake restores the snapshot of the last stop"
@@ -84,6 +85,8 @@ class World:
         """Its sleeps are freezes, and its host sets alarms."""
         self.has_state = seed % 5 == 4
         """Its agents see their jobs' processes, and keep state that a stop would lose."""
+        self.group = "shop" if seed % 7 == 3 else None
+        """Its machines need each other."""
         self.can_freeze = not (self.has_state and seed // 10 % 2)
         self.policy = Policy(
             idle_after=dice.choice(["1s", "5s", "20s"]),

@@ -34,7 +34,7 @@ async def run_sql(store, statement):
 
 
 async def test_replicas_that_start_together_migrate_once(replicas):
-    assert await run_sql(replicas[0], "SELECT * FROM migrations ORDER BY 1") == [(1,), (2,), (3,)]
+    assert await run_sql(replicas[0], "SELECT * FROM migrations ORDER BY 1") == [(n,) for n in MIGRATIONS]
     assert await run_sql(replicas[0], "SELECT * FROM version_floor") == [(0,)]
 
 
@@ -81,6 +81,21 @@ async def test_a_rewrite_that_fails_midway_is_undone_with_its_migration(db, stor
         await open_store(db).__aenter__()
     assert [each.registration.name for each in await store.find(Query(Workspace))] == ["old", "old"]
     assert await run_sql(store, "SELECT MAX(number) FROM migrations") == [(NEXT - 1,)]
+
+
+async def test_a_database_from_before_groups_gets_them_and_finds_each_by_an_index(db, store):
+    await store.commit([Workspace(f"w{n}", "service", "default", 0, 0) for n in range(300)])
+    await run_sql(store, "DROP INDEX workspaces_grouped")
+    await run_sql(store, "ALTER TABLE workspace_records DROP COLUMN group_name")
+    await run_sql(store, "DELETE FROM migrations WHERE number >= 4")
+    async with open_store(db) as upgraded:
+        controller = SleepController(upgraded)
+        app, _, _ = [await controller.workspaces.register(id, group="shop") for id in ("w7", "w8", "new")]
+        assert [each.id for each in await controller.groups.others(app)] == ["new", "w8"]
+        await run_sql(upgraded, "ANALYZE")
+        explain = "EXPLAIN QUERY PLAN" if upgraded.database.dialect == "sqlite" else "EXPLAIN"
+        members = "workspace_records WHERE group_name = 'shop' AND owner = 'service' ORDER BY id LIMIT 100"
+        assert "workspaces_grouped" in str(await run_sql(upgraded, f"{explain} SELECT body FROM {members}"))
 
 
 async def test_a_newer_schema_is_refused(db, store):

@@ -23,6 +23,7 @@ _COLUMNS: dict[str, Callable[[WorkspaceView], object]] = {
     "SLEPT": lambda view: format_duration(view.slept_for),
     "LOSSES": lambda view: view.losses or "",
     "NAME": lambda view: view.name or "",
+    "GROUP": lambda view: view.group or "",
     "AGENT": lambda view: explaining.agent(view.agent),
     "FOLDER": explaining.folder,
     "MEMORY": lambda view: "" if view.memory is None else explaining.size(view.memory),

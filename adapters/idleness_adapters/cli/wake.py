@@ -14,6 +14,7 @@ from idleness_adapters.cli.completion import workspace_names
 from idleness_adapters.cli.naming import meant
 from idleness_adapters.cli.settings import DurationType, Settings, with_settings
 from idleness_adapters.fleet.local import Fleet
+from idleness_adapters.text import troubles
 
 
 class _TimeType(click.ParamType[int]):
@@ -79,3 +80,5 @@ async def wake(
     else:
         view = await fleet.wake(workspace)
         print_json(view.to_dict()) if as_json else click.echo(f"{plain(workspace)} is awake.")
+        for sentence in troubles.of_its_group(view):
+            click.echo(plain(sentence), err=True)

@@ -27,6 +27,7 @@ from idleness.controller.usage import Usage
 from idleness.durations import LONGEST, SECOND, Duration, Instant, format_duration
 from idleness.errors import UnreadableRecord
 from idleness.records.backoff import backoff
+from idleness.records.groups import is_coming_up
 from idleness.records.local_proxy import LocalProxy
 from idleness.records.queries import Listing
 from idleness.records.runs import Kind, Phase
@@ -38,7 +39,7 @@ from idleness_adapters.processes.programs import still_runs
 from idleness_adapters.text import sentences, troubles
 from idleness_adapters.text.counts import MOST_COUNTED
 from idleness_adapters.text.explaining import RUNS
-from idleness_adapters.text.views import Alarm, Holds, WorkspaceView
+from idleness_adapters.text.views import Alarm, Holds, MemberView, WorkspaceView
 
 _POLL, _POLL_OURS = SECOND // 20, SECOND // 4
 _PATIENCE = 10 * SECOND
@@ -222,6 +223,28 @@ class LocalFleet(Fleet):
 
     async def until_awake(self, workspace: Workspace, asked_at: Instant, within: Duration) -> Run | None:
         """As `try_wake`, for a wake that has been asked for."""
+        run = await self._until_woken(workspace, asked_at, within)
+        return run or await self._until_its_group_is_up(workspace, asked_at + within)
+
+    def is_awaited(self, member: Workspace) -> bool:
+        """Whether to wait for this other member of a group. Not once it has failed, or its owner is away."""
+        now = self._clock.now()
+        overdue = now - max(member.tend_at or now, member.schedule.written_at or 0)
+        return is_coming_up(member) and overdue <= _PATIENCE
+
+    async def _until_its_group_is_up(self, workspace: Workspace, until: Instant) -> Run | None:
+        groups = self.controller.groups
+        await groups.rouse(workspace)
+        while late := next(filter(self.is_awaited, await groups.others(workspace)), None):
+            if self._clock.now() >= until and late.custody.run_id:
+                run = await self.controller.get_run(late.custody.run_id)
+                if not run.finished:
+                    return run
+            with self._clock.move_on_after(_POLL_OURS):
+                await self.controller.workspaces.next_write(late.id).wait()
+        return None
+
+    async def _until_woken(self, workspace: Workspace, asked_at: Instant, within: Duration) -> Run | None:
         # Our own wakes announce themselves, so hundreds can be awaited without reading each all the time.
         id, pause, ours = workspace.id, _POLL // 10, self.controller.owns(workspace)
         failures_before = workspace.wake_backoff.failures
@@ -314,6 +337,8 @@ class LocalFleet(Fleet):
         for each in workspaces:
             verdict, now = await controller.judge(each), self._clock.now()
             view = WorkspaceView.of(each, verdict, controller.policy, now, paused=paused[each.owner])
+            if each.group_name:
+                view = replace(view, members=tuple(map(MemberView.of, await controller.groups.others(each))))
             here = each.proxy
             views.append(await anyio.to_thread.run_sync(_measured, view, each) if here else view)
         return views

@@ -224,6 +224,11 @@ _EVENTS_AND_USAGE = """
     CREATE INDEX usage_closed ON usage_records (closed_at, id)
 """
 
+_GROUPS = """
+    ALTER TABLE workspace_records ADD group_name {text};
+    CREATE INDEX workspaces_grouped ON workspace_records (group_name, id) WHERE group_name IS NOT NULL
+"""
+
 
 _NESTED_BY_SCHEMA_3 = {
     "registration": ("name", "labels", "policy", "tokenHash"),
@@ -301,9 +306,11 @@ MIGRATIONS = {
     1: Migration(_RECORDS),
     2: Migration(_COUNTS_AND_SEARCH, {"sqlite": _SQLITE_TRIGGERS, "postgres": _POSTGRES_TRIGGERS}),
     3: Migration(f"{_NEW_NAMES};\n{_EVENTS_AND_USAGE}", workspace=_workspace_of_schema_3),
+    4: Migration(_GROUPS),
 }
 
 TEXT_COLUMNS = frozenset(
-    "id body terms labels owner runtime state reason attention workspace_id active_under open_in".split()  # noqa: SIM905
+    "id body terms labels owner runtime state reason attention group_name"  # noqa: SIM905
+    " workspace_id active_under open_in".split()
 )
 """Every other column that a record is written to holds a number."""

@@ -58,6 +58,7 @@ def explain(view: WorkspaceView, runs: Sequence[Run]) -> Explanation:
     remarks = (
         *_of_its_sleep(view),
         *_of_its_times(view),
+        *_of_its_group(view),
         *_of_its_past(view, runs),
         *_of_its_processes(view),
     )
@@ -140,6 +141,8 @@ def _left(view: WorkspaceView, at: Instant) -> str:
 def _what_holds(view: WorkspaceView) -> str:
     """The verdict's reason and, for work in flight, the first piece of it."""
     reason = sentences.reason(view.verdict.reason)
+    if view.verdict.reason is Reason.GROUP_ACTIVE:
+        return sentences.member(view.verdict.blockers[0])
     leases = [each for each in view.verdict.blockers if each.reason is Reason.LEASE_ACTIVE]
     if view.verdict.reason is not Reason.LEASE_ACTIVE or not leases:
         return reason
@@ -193,7 +196,8 @@ def _next_sleep(view: WorkspaceView, at: Instant) -> str:
 def _blockers(view: WorkspaceView) -> Iterator[str]:
     for each in view.verdict.blockers if view.may_sleep else ():
         if each.reason is Reason.IDLE_INTERVAL_PENDING:
-            yield f"quiet for {format_duration(view.now - (each.since or view.now))}"
+            whose = f"{each.id}, of its group, has been " if each.id else ""
+            yield f"{whose}quiet for {format_duration(view.now - (each.since or view.now))}"
         else:
             named = each.session and len(view.sessions) > 1
             yield sentences.blocker(each, view.now) + f" [session {each.session}]" * bool(named)
@@ -273,6 +277,14 @@ def _of_its_times(view: WorkspaceView) -> Iterator[str]:
         yield f"Its agent's timer rings in {_left(view, view.timer_at)}, and it will be awake for that."
     for alarm in view.alarms:
         yield f"The alarm {alarm.key} rings in {_left(view, alarm.at)}."
+
+
+def _of_its_group(view: WorkspaceView) -> Iterator[str]:
+    if view.members:
+        others = ", ".join(f"{each.id} ({each.state})" for each in view.members)
+        yield f"It sleeps and wakes with the group {view.group}: {others}."
+    elif view.group:
+        yield f"It is the only member of the group {view.group}."
 
 
 def _of_its_past(view: WorkspaceView, runs: Sequence[Run]) -> Iterator[str]:

@@ -23,6 +23,7 @@ _TRIGGERS = {
     Trigger.MAX_AWAKE: "by force",
     Trigger.ALARM: "for an alarm or a timer",
     Trigger.MAX_FROZEN: "to turn a freeze into a stop",
+    Trigger.GROUP: "with its group",
     Trigger.TAKEOVER: "taken over from a run that was cut short",
     Trigger.DRIFT: "as its runtime reported",
     Trigger.CRASH: "as its agent exited",

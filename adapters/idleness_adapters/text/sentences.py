@@ -7,6 +7,7 @@ from collections import Counter
 from collections.abc import Sequence
 
 from idleness.decisions.depth import Depth, DepthChoice, DepthReason
+from idleness.decisions.groups import WAKING_MEMBER
 from idleness.decisions.losing import Lost
 from idleness.decisions.verdict import Blocker, Reason, Verdict
 from idleness.durations import Instant, format_duration
@@ -53,6 +54,7 @@ _REASONS: dict[str, str] = {
     Reason.TURN_ACTIVE: "a turn is open",
     Reason.STOP_WOULD_LOSE: "a stop would lose something, and it cannot be frozen",
     Cause.FILE_LOCKED: "one of its processes holds a file lock, which a freeze would never give up",
+    Reason.GROUP_ACTIVE: "another member of its group is not idle",
     Reason.IDLE_INTERVAL_PENDING: "the idle interval has not passed",
     Reason.TURN_STALE: "the open turn has gone stale",
     Reason.COMPLETED_TURN_STALE: "the task is done, and its turn has gone quiet",
@@ -196,6 +198,8 @@ def blocker(blocker: Blocker, now: Instant) -> str:
         )
     if blocker.reason is Reason.STOP_WOULD_LOSE:
         return source(blocker.source) + f"; max_frozen lets it go in {left}" * bool(blocker.limit)
+    if blocker.reason is Reason.GROUP_ACTIVE:
+        return member(blocker)
     if blocker.reason not in (Reason.LEASE_ACTIVE, Reason.CHILD_WORK_ACTIVE):
         return reason(blocker.reason)
 
@@ -210,6 +214,14 @@ def blocker(blocker: Blocker, now: Instant) -> str:
     if blocker.bound is Bound.EXPIRY:
         return f"{lapses} ({format_duration(blocker.until - now)} unless renewed)"
     return lapses
+
+
+def member(blocker: Blocker) -> str:
+    """A receipt keeps no id."""
+    who = f"{blocker.id}, of its group," if blocker.id else "a member of its group"
+    if blocker.because:
+        return f"{who} is not idle: {reason(blocker.because)}"
+    return f"{who} is waking" if blocker.source == WAKING_MEMBER else f"{who} has an unreadable record"
 
 
 def work(name: str, id: str | None = None, program: str | None = None) -> str:

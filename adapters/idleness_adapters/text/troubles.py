@@ -43,6 +43,9 @@ def in_brief(view: WorkspaceView) -> Iterator[str]:
         return
     if silence := not_answering(view):
         yield silence
+    for member in view.members:
+        if member.cannot_wake:
+            yield f"{member.id}, of its group, cannot wake"
     if view.attention:
         yield _FLAGS[view.attention]
     if view.cause:
@@ -61,6 +64,7 @@ def in_full(view: WorkspaceView, runs: Sequence[Run]) -> Iterator[str]:
         yield f"{silence.capitalize()}."
         if view.folder:
             yield "What to do: resume its editor if that is suspended, or else restart the agent from there."
+    yield from of_its_group(view)
     if view.attention:
         yield f"It needs attention: {_FLAGS[view.attention]} ({view.attention})."
     if view.cause:
@@ -77,6 +81,15 @@ def in_full(view: WorkspaceView, runs: Sequence[Run]) -> Iterator[str]:
         yield f"The label {label} is ignored: {problem}"
     if view.attention in _FOR_FLAGS:
         yield f"What to do: {_FOR_FLAGS[view.attention]}"
+
+
+def of_its_group(view: WorkspaceView) -> Iterator[str]:
+    for member in view.members:
+        if member.cannot_wake:
+            more = (
+                sentences.obstacle(member.cause) if member.cause else f"`idleness why {member.id}` says more."
+            )
+            yield f"{member.id}, of its group, cannot wake. {more}"
 
 
 def not_answering(view: WorkspaceView) -> str | None:

@@ -83,6 +83,25 @@ class AttachmentView(Value):
 
 
 @dataclass(frozen=True)
+class MemberView(Value):
+    """Another workspace of the same group."""
+
+    id: str
+    state: State
+    cannot_wake: bool
+    """It is missing, or it is down and its last wake failed."""
+    cause: Cause | None
+    """Of that, if its runtime has said."""
+
+    @classmethod
+    def of(cls, member: Workspace) -> Self:
+        if member.missing:
+            return cls(member.id, member.state, True, Cause.MISSING)
+        failing = member.wake_backoff.failures > 0 and not member.state.running
+        return cls(member.id, member.state, failing, member.wake_backoff.cause if failing else None)
+
+
+@dataclass(frozen=True)
 class TaskView(Value):
     id: str
     status: TaskStatus
@@ -182,6 +201,9 @@ class WorkspaceView(Value):
     """A sleep has been asked for, and its owner has yet to begin it."""
     unanswered_since: Instant | None = None
     """When its owner should have taken up, or gone on with, the run that is queued or live."""
+    group: str | None = None
+    members: tuple[MemberView, ...] = ()
+    """The rest of its group."""
 
     @property
     def may_sleep(self) -> bool:
@@ -215,6 +237,7 @@ class WorkspaceView(Value):
             wake_owed=workspace.wake_owed,
             runtime=workspace.runtime,
             labels=workspace.registration.labels,
+            group=workspace.group_name,
             policy=policy.model_dump(mode="json"),
             sessions=tuple(
                 SessionView(name, session.task_id, session.activity, session.work_at)

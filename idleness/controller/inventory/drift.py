@@ -45,6 +45,21 @@ async def sight(abilities: Abilities, call: Call) -> Sighting:
     return answer if isinstance(answer, Sighting) else Sighting(Presence(answer))
 
 
+async def is_ready(repo: Repository, workspace: Workspace) -> bool | None:
+    """If it turns out to be down, its record is put in doubt, and so corrected."""
+    abilities = repo.abilities(workspace.runtime)
+    if abilities.inspect is None or workspace.missing:
+        return None
+    try:
+        sighting = await repo.clock.within(_GLANCE, partial(sight, abilities, unclaimed_call(workspace)))
+    except Exception as error:
+        log.warning("cannot tell whether %s is ready: %s", workspace.id, error)
+        return None
+    if sighting.presence not in _UP:
+        await repo.update(workspace.id, Workspace.doubted)
+    return sighting.presence is Presence.RUNNING and sighting.healthy
+
+
 def outside_step(workspace: Workspace, sighting: Sighting) -> Step | None:
     """What somebody else must have done. A workspace that is stopping or waking is left to its runs."""
     if sighting.presence is Presence.GONE:
@@ -82,11 +97,19 @@ def noted(workspace: Workspace, sighting: Sighting, now: Instant) -> Workspace:
         workspace = workspace.demanding(DemandStep.OWE_WAKE)
 
     given = {name: value for name, value in registration.policy.items() if name not in before.policy}
-    if (policy := {**given, **sighting.policy}) != registration.policy:
+    if (policy := {**given, **sighting.policy}) != registration.policy or sighting.group != before.group:
         workspace = workspace.disturbed()
     labels = sighting.labels if before.discovered else registration.labels
     instance = (sighting.instance or before.instance) if up and workspace.state.running else None
-    seen = Seen(before.discovered, None, instance, sighting.hazard, sighting.policy, sighting.bad_labels)
+    seen = Seen(
+        before.discovered,
+        None,
+        instance,
+        sighting.hazard,
+        sighting.policy,
+        sighting.bad_labels,
+        sighting.group,
+    )
     return replace(
         workspace,
         registration=replace(registration, policy=policy, labels=labels),

@@ -7,6 +7,7 @@ from typing import Protocol
 
 from idleness.controller.alarms import rung
 from idleness.controller.claims import dequeued, settled, unclaimed_call
+from idleness.controller.groups import roused
 from idleness.controller.reader import Reader
 from idleness.controller.repository import Repository, Transaction, log, trace_of
 from idleness.controller.sleep.sleeping import admit_takeover, sleep
@@ -48,7 +49,7 @@ class ChoreRunner:
 
         async def decide(tx: Transaction) -> list[Chore]:
             stored = await settled(tx, id)
-            workspace = self._repo.equipped(await rung(tx, stored))
+            workspace = self._repo.equipped(await roused(tx, await rung(tx, stored)))
             chores = self._to_do(workspace)
             if Chore.KEEPALIVE in chores:
                 again_at = tx.now + tx.repo.policy_of(workspace).keepalive

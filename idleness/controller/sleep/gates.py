@@ -98,7 +98,8 @@ class Gates:
                 sleep = replace(sleep, snapshot_id=self.run.id, snapshot=reference)
             return replace(workspace, sleep=sleep)
 
-        if self._reader.external or self._flush or self._claimed.workspace.can(Ability.ATTACH):
+        known = self._claimed.workspace
+        if self._reader.external or self._flush or known.can(Ability.ATTACH) or known.group_name:
             verdict = await self._gate(Action.AT_STOP, None, commit)
             await self.reread()
         else:  # All the evidence is in the record, so the gate's own write is as good as reading it again.
@@ -107,7 +108,7 @@ class Gates:
         return verdict
 
     async def reread(self) -> None:
-        """Before every attempt to stop. A host's own tasks bump no version, so only this sees them change."""
+        """Before every attempt to stop. Only this sees a change to a host's own tasks, or in its group."""
         workspace, verdict = await self._read(requested=True)
         if not verdict.idle and not self._forced:
             raise SleepRefused(verdict.reason, verdict)

@@ -33,11 +33,22 @@ class _DockerPart(_Lenient):
     model_config = ConfigDict(alias_generator=to_pascal)
 
 
+class _Health(_DockerPart):
+    status: str = ""
+    failing_streak: int = 0
+
+    @property
+    def passes(self) -> bool:
+        """From a pause until its next check, Docker calls it unhealthy though no check has failed."""
+        return self.status != "starting" and not (self.status == "unhealthy" and self.failing_streak)
+
+
 class _State(_DockerPart):
     status: str
     started_at: str = ""
     exit_code: int = 0
     running: bool = True
+    health: _Health = _Health()
 
     @property
     def stopping(self) -> bool:
@@ -95,7 +106,9 @@ class Container(_DockerPart):
     def sighting(self) -> Sighting:
         # A restart policy's own restarts are nobody's doing, and a crash loop must not keep it awake.
         instance = self.id[:12] if self.restart_count else f"{self.id[:12]} {self.state.started_at}"
-        seen = Sighting(self.presence, instance, hazard=Cause.of(self.hazard()))
+        seen = Sighting(
+            self.presence, instance, hazard=Cause.of(self.hazard()), healthy=self.state.health.passes
+        )
         return labelled(seen, self.config.labels, {})
 
 

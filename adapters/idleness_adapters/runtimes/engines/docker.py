@@ -26,7 +26,7 @@ from idleness_adapters.runtimes.engines.engine import (
     cause_of_status,
     missing,
 )
-from idleness_adapters.runtimes.engines.labels import ENABLE, joins
+from idleness_adapters.runtimes.engines.labels import ENABLE, is_selected, joins
 from idleness_adapters.runtimes.fences import Fences
 
 _CHANGES = {"create", "start", "die", "died", "stop", "pause", "unpause", "rename", "destroy", "remove"}
@@ -147,7 +147,8 @@ class DockerRuntime(EngineRuntime):
                 async for line in response.content:
                     event = Event.model_validate_json(line)
                     name, labels = event.actor.attributes.get("name", ""), event.actor.attributes
-                    if event.action in _CHANGES and (ENABLE in labels or event.actor.id in names):
+                    ours = ENABLE in labels and is_selected(labels, self.selector)
+                    if event.action in _CHANGES and (ours or event.actor.id in names):
                         # After a rename, one workspace has gone and another has come.
                         for each in {names.pop(event.actor.id, name), name}:
                             changed(each)
@@ -156,7 +157,8 @@ class DockerRuntime(EngineRuntime):
 
     async def _list(self) -> list[Container]:
         """The engine's own list lacks the start time and `--rm`."""
-        found = await self.client.containers.list(all=True, filters=json.dumps({"label": [ENABLE]}))
+        labels = [ENABLE, *(f"{key}={value}" for key, value in self.selector.items())]
+        found = await self.client.containers.list(all=True, filters=json.dumps({"label": labels}))
         return [container for each in found if (container := await self._read(each.id))]
 
     async def _read(self, name_or_id: str) -> Container | None:
@@ -169,7 +171,7 @@ class DockerRuntime(EngineRuntime):
                     return None
                 raise
             container = Container.model_validate(answer)
-        ours = joins(container.workspace, container.config.labels)
+        ours = joins(container.workspace, container.config.labels, self.selector)
         return container if ours and container.presence is not Presence.GONE else None
 
     async def _show(self, name_or_id: str) -> object:

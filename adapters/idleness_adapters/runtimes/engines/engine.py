@@ -6,8 +6,11 @@ from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path, PurePosixPath
 
+from pydantic import Field
+
 from idleness import Call, Cause, Degraded, Invalid, Inventory, RuntimeFailure, Saved
 from idleness.ports import Abilities
+from idleness_adapters.fleet.names import LabelKey, LabelValue
 from idleness_adapters.resident.entering import Entrance, Execution, enter
 from idleness_adapters.runtimes.command import AddedCommands, Arguments, CommandRuntime
 from idleness_adapters.runtimes.fences import Fences
@@ -26,6 +29,8 @@ class Disk:
 
 
 class EngineTable(AddedCommands):
+    selector: dict[LabelKey, LabelValue] = Field(default={})
+    """The labels that a workspace must also have."""
     agent: Arguments | None = None
     """What the gateway runs inside."""
 
@@ -37,6 +42,7 @@ class EngineRuntime(ConfiguredRuntime, Inventory):
         if bool(table.snapshot) != bool(table.verify) or (table.discard and not table.snapshot):
             raise Invalid("verify" if table.snapshot else "snapshot", "a copy needs both snapshot and verify")
         self._commands, self._copies = CommandRuntime(table, folder, fences), table.snapshot is not None
+        self.selector = table.selector
         added = self._commands.abilities
         self.abilities = replace(
             Abilities.from_methods(self),

@@ -5,13 +5,14 @@ from collections.abc import Awaitable, Callable, Mapping, Sequence
 from contextlib import suppress
 from functools import partial
 from pathlib import Path
-from typing import Literal
+from typing import Annotated, Literal
 
 import anyio
 from pydantic import Field
 
 from idleness import Busy, Call, Cause, Clock, Fenced, Presence, RuntimeFailure, Sighting
 from idleness.durations import MINUTE, SECOND, Instant
+from idleness_adapters.fleet.names import LabelKey
 from idleness_adapters.racing import first_of
 from idleness_adapters.runtimes.engines.cluster import Cluster
 from idleness_adapters.runtimes.engines.engine import Disk, EngineRuntime, EngineTable, missing
@@ -35,12 +36,14 @@ _PATIENCE: dict[Cause | None, int] = {
 }
 """How long a wake bears with what any start may pass through. Other trouble ends the attempt at once."""
 _LOOK_ANYWAY = 2 * SECOND
+_LabelValue = Annotated[str, Field(pattern=r"^([A-Za-z0-9]([-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?)?$")]
 
 
 class KubernetesTable(EngineTable):
     """A `[runtimes.NAME]` table of the kind `kubernetes`."""
 
     namespace: str | None = Field(default=None, pattern=r"^[a-z0-9]([-a-z0-9]{0,61}[a-z0-9])?$")
+    selector: dict[LabelKey, _LabelValue] = Field(default={})
     kubeconfig: Path | None = None
     context: str | None = None
     kinds: list[Literal["StatefulSet", "Sandbox"]] = Field(default=["StatefulSet", "Sandbox"], min_length=1)
@@ -64,7 +67,7 @@ class KubernetesRuntime(EngineRuntime):
         """The labelled object of that name. If there is one of each kind, it is the StatefulSet."""
         for kind in self._kinds:
             found = await self.cluster.get(kind, workspace) if await self._is_served(kind) else None
-            if found and _is_ours(found):
+            if found and self._is_ours(found):
                 return found
         return None
 
@@ -117,18 +120,22 @@ class KubernetesRuntime(EngineRuntime):
         self, listed: Callable[[Mapping[str, Sighting]], Awaitable[None]], changed: Callable[[str], None]
     ) -> None:
         # Pods need no watch of their own, because their workload's status follows them.
+        labels = ",".join([ENABLE, *(f"{key}={value}" for key, value in self.selector.items())])
         lists = {
-            kind: await self.cluster.list(kind, ENABLE) for kind in self._kinds if await self._is_served(kind)
+            kind: await self.cluster.list(kind, labels) for kind in self._kinds if await self._is_served(kind)
         }
         pods = {each.metadata.name: each for each in (await self.cluster.list(Pod, StatefulSet.pod_label))[0]}
-        workloads = [each for found, _ in reversed(lists.values()) for each in found if _is_ours(each)]
+        workloads = [each for found, _ in reversed(lists.values()) for each in found if self._is_ours(each)]
         await listed({each.metadata.name: each.sighting(pods.get(each.pod_name)) for each in workloads})
         watches = [
-            partial(self.cluster.watch, kind, version, changed, labelSelector=ENABLE)
+            partial(self.cluster.watch, kind, version, changed, labelSelector=labels)
             for kind, (_, version) in lists.items()
         ]
         del lists, pods, workloads
         await first_of(anyio.sleep_forever, *watches)
+
+    def _is_ours(self, workload: Workload) -> bool:
+        return not workload.leaving and joins(workload.metadata.name, workload.metadata.labels, self.selector)
 
     async def _is_served(self, kind: type[Workload]) -> bool:
         return kind is StatefulSet or await self.cluster.serves(kind)
@@ -173,13 +180,9 @@ class KubernetesRuntime(EngineRuntime):
                 changed.clear()
                 now = await self.cluster.get(type(workload), name)
                 pod = await self.cluster.get(Pod, (now or workload).pod_name)
-                if done(now if now and _is_ours(now) else None, pod):
+                if done(now if now and self._is_ours(now) else None, pod):
                     return
                 with self._clock.move_on_after(_LOOK_ANYWAY):
                     await changed.wait()
 
         await first_of(look, partial(listen, type(workload), name), partial(listen, Pod, workload.pod_name))
-
-
-def _is_ours(workload: Workload) -> bool:
-    return not workload.leaving and joins(workload.metadata.name, workload.metadata.labels)

@@ -1,4 +1,4 @@
-"""Reading an engine's labels: whether a workspace joins, and with what policy."""
+"""Reading an engine's labels: whether a workspace joins, in which group, and with what policy."""
 
 import logging
 from collections.abc import Mapping
@@ -9,7 +9,7 @@ from pydantic import TypeAdapter, ValidationError
 
 from idleness import Policy, Sighting
 from idleness.policy import Overrides, Setting
-from idleness_adapters.fleet.names import MAX_LABELS, LabelKey, LabelValue, WorkspaceId
+from idleness_adapters.fleet.names import MAX_LABELS, Id, LabelKey, LabelValue, WorkspaceId
 from idleness_adapters.text.input_errors import first_problem, unknown
 
 log = logging.getLogger("idleness")
@@ -17,17 +17,24 @@ log = logging.getLogger("idleness")
 _PREFIX = "idleness."
 ENABLE = f"{_PREFIX}enable"
 FENCE = f"{_PREFIX}fence"
+GROUP = f"{_PREFIX}group"
+_COMPOSE_PROJECT = "com.docker.compose.project"
 
 _SETTINGS = {_PREFIX + name.replace("_", "-"): name for name in Policy.model_fields}
 _MOST_NAMED = 16
 _LONGEST_PROBLEM = 200
 _ID: TypeAdapter[str] = TypeAdapter(WorkspaceId)
+_GROUP: TypeAdapter[str] = TypeAdapter(Id)
 _LABEL: TypeAdapter[tuple[str, str]] = TypeAdapter(tuple[LabelKey, LabelValue])
 
 
-def joins(name: str, labels: Mapping[str, str]) -> bool:
+def is_selected(labels: Mapping[str, str], selector: Mapping[str, str]) -> bool:
+    return selector.items() <= labels.items()
+
+
+def joins(name: str, labels: Mapping[str, str], selector: Mapping[str, str] | None = None) -> bool:
     """Whether it is ours to touch. One that seems meant to be, and is not, is named in the log."""
-    value = labels.get(ENABLE, "false")
+    value = labels.get(ENABLE, "false") if is_selected(labels, selector or {}) else "false"
     if value not in ("true", "false"):
         log.warning("%s is left alone: its label %s must be 'true' or 'false', not %r", name, ENABLE, value)
     elif value == "true":
@@ -41,21 +48,34 @@ def labelled(sighting: Sighting, labels: Mapping[str, str], annotations: Mapping
     """Each setting is read by itself, so that a bad one spoils no other."""
     policy: dict[str, Setting] = {}
     bad: dict[str, str] = {}
+    group = None
+    with suppress(ValueError):
+        group = _group(labels.get(_COMPOSE_PROJECT, "")) or None
     for key, value in sorted({**labels, **annotations}.items()):
         if key.startswith(_PREFIX) and key not in (ENABLE, FENCE):
             try:
-                policy |= _setting(key, value)
+                if key == GROUP:
+                    group = _group(value)
+                else:
+                    policy |= _setting(key, value)
             except ValueError as error:
                 if len(bad) < _MOST_NAMED:
                     bad[key[:_LONGEST_PROBLEM]] = str(error)[:_LONGEST_PROBLEM]
     fitting = [label for label in sorted(labels.items()) if _fits(label)]
-    return replace(sighting, labels=dict(fitting[:MAX_LABELS]), policy=policy, bad_labels=bad)
+    return replace(sighting, labels=dict(fitting[:MAX_LABELS]), policy=policy, bad_labels=bad, group=group)
+
+
+def _group(name: str) -> str:
+    try:
+        return name and _GROUP.validate_python(name)
+    except ValidationError as error:
+        raise ValueError(first_problem(error)[1]) from None
 
 
 def _setting(key: str, value: str) -> Overrides:
     name = _SETTINGS.get(key.replace("_", "-"))
     if name is None:
-        raise ValueError(unknown("setting", key, _SETTINGS))
+        raise ValueError(unknown("setting", key, [*_SETTINGS, GROUP]))
     try:
         return Policy.model_validate({name: value}).overrides()
     except ValidationError as error:

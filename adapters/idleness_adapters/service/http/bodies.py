@@ -60,6 +60,7 @@ class Registration(_Body):
     name: Id | None = None
     labels: dict[LabelKey, LabelValue] | None = Field(default=None, max_length=MAX_LABELS)
     policy: Policy | None = Field(default=None, description="The settings that differ from the service's.")
+    group: Id | Literal[""] | None = Field(default=None, description="Its members sleep and wake together.")
     state: Literal["awake", "asleep"] = "awake"
     snapshot: Reference | None = Field(default=None, description="For one that is asleep: what to wake from.")
     sessions: list[NewSession] = Field(default=[], max_length=MAX_SESSIONS)

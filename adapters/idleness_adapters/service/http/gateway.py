@@ -9,9 +9,7 @@ from fastapi import APIRouter, Body, Depends, Request, Response, WebSocket, WebS
 from pydantic import TypeAdapter, ValidationError
 
 from idleness import IdlenessError, Invalid
-from idleness.durations import MINUTE
-from idleness_adapters.client.http import Unavailable
-from idleness_adapters.fleet.local import LocalFleet, wake_failed
+from idleness_adapters.fleet.local import LocalFleet
 from idleness_adapters.racing import first_of
 from idleness_adapters.resident.protocol import GONE, RETURN_TICKET, SUBPROTOCOL
 from idleness_adapters.service.gateway.gateway import DEFAULT_AGENT, Gateway
@@ -21,28 +19,21 @@ from idleness_adapters.service.http.bodies import AgentName, PathId, Ticket, Tic
 from idleness_adapters.service.http.errors import Problem, answer
 from idleness_adapters.service.http.sockets import PlainSocket, TetheredSocket
 from idleness_adapters.service.http.tokens import Caller, Role, Tokens
+from idleness_adapters.service.http.visits import Visits
 
-VISIT_WAIT = 2 * MINUTE
-"""How long a visit waits for a wake."""
 CONNECTION_ID = "Acp-Connection-Id"
 _id, _name = TypeAdapter(PathId), TypeAdapter(AgentName)
 
 
 def visit_routes(fleet: LocalFleet, tokens: Tokens) -> APIRouter:
     router = APIRouter(prefix="/v1/workspaces/{id}", tags=["people"], dependencies=[Depends(bearer)])
-    controller = fleet.controller
+    controller, visits = fleet.controller, Visits(fleet)
 
     @router.head("/visit", status_code=204, include_in_schema=False)
     @router.get("/visit", status_code=204)
     async def visit(id: PathId, request: Request) -> Response:
-        """Wake it, wait for that, and count as work. It is for a reverse proxy's forward authentication."""
-        asked_at, workspace = (
-            controller.clock.now(),
-            await controller.workspaces.visit(id, request.auth.check),
-        )
-        # A sleep that has not reached its stop will see the visit, and give up.
-        if not workspace.state.running and (run := await fleet.until_awake(workspace, asked_at, VISIT_WAIT)):
-            raise Unavailable(str(wake_failed(run)) if run.failure else "it is still waking")
+        """Wake it, wait until it is ready, and count as work: a reverse proxy's forward authentication."""
+        await visits.visit(id, request.auth)
         return Response(status_code=204, headers={"Cache-Control": "no-store"})
 
     @router.post("/tickets")

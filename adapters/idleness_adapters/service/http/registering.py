@@ -37,6 +37,7 @@ def registering_routes(fleet: LocalFleet, tokens: Tokens) -> APIRouter:
             runtime=body.runtime,
             name=body.name,
             labels=body.labels,
+            group=body.group,
             policy=body.policy,
             state=State(body.state),
             snapshot=body.snapshot,

@@ -123,6 +123,7 @@ def _row(view: WorkspaceView) -> dict[str, Any]:
     return {
         "id": view.id,
         "name": view.name,
+        "group": view.group,
         "agent": explaining.agent(view.agent),
         "folder": explaining.folder(view),
         "memory": "" if view.memory is None else explaining.size(view.memory),

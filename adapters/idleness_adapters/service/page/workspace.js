@@ -13,7 +13,7 @@ function newTimeline() {
 function drawWorkspace(workspace) {
   document.title = plain(`${workspace.id} · idleness`);
   const paragraphs = (sentences) => sentences.map((each) => el("p", {}, each));
-  const facts = [workspace.name, `sleeps: ${workspace.sleeps}`, `slept ${workspace.slept}`,
+  const facts = [workspace.name, workspace.group && `group ${workspace.group}`, `sleeps: ${workspace.sleeps}`, `slept ${workspace.slept}`,
     ...Object.entries(workspace.labels).map((label) => label.join("="))];
   fill($("title"), workspace.id, [workspace.condition, workspace.activity].map((word) => word && [" ", pill(word)]));
   fill($("facts"), facts.filter(Boolean).join(" · "));
