@@ -72,7 +72,9 @@ def readers(kind, db):
             await reader.readuntil(b"\r\n\r\n")
         tasks = [asyncio.create_task(read(reader)) for reader, _ in streams]
         answered = await reports.load(port, SMALL, _TURNS)
-        assert sum(map(bool, everybody.values())) == count
+        async with asyncio.timeout(60):
+            while sum(map(bool, everybody.values())) < count:
+                await asyncio.sleep(0.05)
         for _, writer in streams:
             writer.close()
         await asyncio.gather(*tasks)

@@ -73,11 +73,15 @@ class EventFeed:
 
     async def _after(self, place: int) -> tuple[Sequence[_Encoded], int]:
         """The next events, and the place after them."""
-        async with self._polling:
-            now = self._controller.clock.now()
-            if self._polled_at is None or abs(now - self._polled_at) >= POLL or place > self._last:
-                await self._poll()
-            last = self._last
+        now = self._controller.clock.now()
+        due = self._polled_at is None or abs(now - self._polled_at) >= POLL
+        # The others go on with what is known. Taking turns at the lock would make the last of them late.
+        if place > self._last or (due and not self._polling.locked()):
+            known = self._last
+            async with self._polling:
+                if self._last == known or place > self._last:
+                    await self._poll()
+        last = self._last
         if last - place <= len(self._recent):
             behind = max(0, last - place)
             page = [*islice(reversed(self._recent), behind)][::-1][:PAGE]
