@@ -101,6 +101,8 @@ class Call:
     """For a wake: when we sent a stop whose end we never saw. It may still be under way."""
     frozen: bool = False
     """For a wake: it was frozen, so it has no snapshot."""
+    resident_user: str | None = None
+    """For `attach`: the user of the resident that is there. No other user would find it."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -169,7 +171,7 @@ class Abilities:
     """See `Inventory`."""
     measure: Callable[[Call], Awaitable[Effort]] | None = None
     """The whole workspace, since its start."""
-    attach: Callable[[Call], Any] | None = None
+    attach: Callable[[Call], Awaitable[Any]] | None = None
     """Gives the gateway its way into the workspace."""
 
     @classmethod

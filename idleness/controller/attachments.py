@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from idleness.controller.admin import recorded
 from idleness.controller.repository import Repository, Transaction
 from idleness.decisions.losing import lost_by_a_stop
-from idleness.errors import Refused
+from idleness.errors import Refused, RuntimeFailure
 from idleness.evidence.ledger import fold
 from idleness.evidence.reports import Report, fold_report
 from idleness.evidence.session import Activity, Session
@@ -45,18 +45,23 @@ class Attachments:
         self._repo = repo
 
     async def record(
-        self, id: str, heard: Mapping[str, Heard], machine: str, *, whole: bool = False
+        self, id: str, heard: Mapping[str, Heard], machine: str, *, user: str, whole: bool = False
     ) -> Workspace:
-        """If it is `whole`, the workspace itself has said that it has no other agent."""
+        """If it is `whole`, the workspace itself has said that it has no other agent.
+
+        Each `user` has a resident of its own, and sees no other. So the first to be recorded is the only one.
+        """
 
         async def decide(tx: Transaction) -> Workspace:
             workspace = stored = await tx.need(Workspace, id)
+            if stored.resident_user not in (None, user):
+                raise RuntimeFailure("its resident runs as another user")
             for agent, known in stored.attachments.items():
                 # One that we heard of since we asked may be newer than the answer.
                 if whole and known.resident is not None and agent not in heard and known.heard_at <= asked_at:
                     workspace = _with(_crashed(tx, workspace, agent), agent, known.without_resident())
             for agent in list(heard)[:MAX_ATTACHMENTS]:
-                workspace = _after(tx, workspace, agent[:64], heard[agent], machine)
+                workspace = _after(tx, workspace, agent[:64], heard[agent], machine, user)
             return stored if workspace is stored else tx.put(workspace)
 
         asked_at = self._repo.clock.now()
@@ -66,7 +71,9 @@ class Attachments:
         _with_room(workspace, agent)
 
 
-def _after(tx: Transaction, workspace: Workspace, agent: str, heard: Heard, machine: str) -> Workspace:
+def _after(
+    tx: Transaction, workspace: Workspace, agent: str, heard: Heard, machine: str, user: str
+) -> Workspace:
     workspace, report = _with_room(workspace, agent), heard.report
     known = workspace.attachments.get(agent) or Attachment()
     is_new = known.resident != report.epoch
@@ -89,6 +96,7 @@ def _after(tx: Transaction, workspace: Workspace, agent: str, heard: Heard, mach
         heard.closes,
         heard.saved if len(heard.saved) <= MAX_SAVED else "{}",
         {name[:64]: alias[:256] for name, alias in list(heard.aliases.items())[-MAX_ALIASES:]},
+        user=user,
     )
     return _with(workspace.with_session(session_of(agent), after, tx.now), agent, attachment)
 

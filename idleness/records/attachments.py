@@ -26,6 +26,8 @@ class Attachment(Value):
     """What a wake must restore. It holds no secret, and only the gateway reads it."""
     aliases: Mapping[str, str] = field(default_factory=dict)
     """The agent's ids for those sessions that clients know by another."""
+    user: str = ""
+    """Whom that resident runs as, if not the workspace's default user."""
 
     def without_resident(self) -> "Attachment":
         return Attachment(

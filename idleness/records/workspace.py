@@ -150,6 +150,10 @@ class Workspace(Value):
     def has_resident(self) -> bool:
         return any(each.resident is not None for each in self.attachments.values())
 
+    @property
+    def resident_user(self) -> str | None:
+        return next((each.user for each in self.attachments.values() if each.resident is not None), None)
+
     def can(self, ability: Ability) -> bool:
         return ability in self.runtime_facts.abilities
 

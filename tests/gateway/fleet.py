@@ -71,7 +71,7 @@ class Boxes(FakeRuntime):
     def running(self):
         return [each for each in self.agents if not each.writer.stopped]
 
-    def attach(self, call):
+    async def attach(self, call):
         return Entrance(partial(self._connect, call.workspace), ("agent",))
 
     async def _connect(self, workspace, start):

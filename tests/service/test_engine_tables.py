@@ -73,11 +73,11 @@ async def test_a_missing_extra_is_named(opened, monkeypatch):
 
 async def test_the_pages_tables_open_while_their_engines_are_down(opened, tmp_path, unused_tcp_port):
     (tmp_path / "kubeconfig").write_text(KUBECONFIG % unused_tcp_port)
-    async with opened(*blocks(ENGINES, "toml")) as runtimes:
+    async with opened("".join(blocks(ENGINES, "toml"))) as runtimes:
         errors = await asyncio.gather(
             *(each.inspect(CALL) for each in runtimes.values()), return_exceptions=True
         )
-    assert [*map(Cause.of, errors)] == [Cause.UNREACHABLE] * 2
+    assert [*map(Cause.of, errors)] == [Cause.UNREACHABLE] * 3
 
 
 @pytest.mark.parametrize(
@@ -169,3 +169,33 @@ def test_only_scratch_folders_in_which_nobody_works_may_be_emptied(mount, workin
 def test_every_cause_has_its_words_and_is_in_the_manual():
     causes = set(Cause) - {Cause.FILE_LOCKED}  # That one is a proxy's.
     assert [each for each in causes if f"`{each}`" not in ENGINES or sentences.cause(each) == each] == []
+
+
+@pytest.mark.parametrize(
+    ("labels", "running_as", "expected"),
+    [
+        ({}, None, (("usual",), "dev", "/src")),
+        ({"agent": "other", "user": "ann", "workdir": "/app"}, None, (("other", "--acp"), "ann", "/app")),
+        ({"user": "ann"}, "", (("usual",), "", "/src")),
+        ({"agent": "sh -c id"}, None, "idleness.agent must be the name"),
+        ({"workdir": "app"}, None, "idleness.workdir must be an absolute path"),
+    ],
+)
+async def test_labels_choose_the_agent_its_user_and_its_folder(opened, labels, running_as, expected):
+    labels = {f"idleness.{key}": value for key, value in labels.items()}
+    assert labelled(Sighting(Presence.RUNNING), labels, {}).bad_labels == {}
+    table = """[runtimes.r]
+        kind = "docker"
+        agent = ["usual"]
+        agents = { other = ["other", "--acp"] }
+        user = "dev"
+        workdir = "/src"
+        env = { A = "b" }"""
+    async with opened(table) as runtimes:
+        runtimes["r"].labels = lambda _: asyncio.sleep(0, labels)
+        way = await runtimes["r"].abilities.attach(Call("w", "", 0, None, {}, resident_user=running_as))
+    if isinstance(expected, str):
+        assert expected in way.refusal
+    else:
+        assert (way.command, way.user, way.folder) == expected
+        assert (way.environment, way.refusal) == ({"A": "b"}, None)

@@ -64,6 +64,10 @@ class Entrance:
     command: tuple[str, ...]
     folder: str | None = None
     environment: Mapping[str, str] = field(default_factory=dict)
+    user: str = ""
+    """Whom `connect` enters as, if not the workspace's default user."""
+    refusal: str | None = None
+    """Why no agent may be started. One that runs can still be reached."""
 
 
 async def enter(shell: Callable[[], Awaitable[Execution]], workspace: str, start: bool) -> Execution | None:

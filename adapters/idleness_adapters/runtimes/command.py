@@ -113,7 +113,7 @@ class CommandRuntime(SteppedRuntime):
                 else None
             )
 
-    def _attach(self, agent: tuple[str, ...], call: Call) -> Entrance:
+    async def _attach(self, agent: tuple[str, ...], call: Call) -> Entrance:
         shell = partial(ShellCommand.start, self._commands["shell"], self._folder, _environment(call, None))
         return Entrance(partial(enter, shell, call.workspace), agent)
 

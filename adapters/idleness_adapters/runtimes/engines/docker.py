@@ -104,10 +104,13 @@ class DockerRuntime(EngineRuntime):
             with self._asking():
                 await self._handle(container).pause()
 
-    async def execute(self, workspace: str, command: Sequence[str]) -> ContainerExecution:
+    async def labels(self, workspace: str) -> Mapping[str, str]:
+        return (await self._need(workspace)).config.labels
+
+    async def execute(self, workspace: str, command: Sequence[str], user: str = "") -> ContainerExecution:
         container = await self._need(workspace)
         with self._asking():
-            created = await self._handle(container).exec(command, stdin=True)
+            created = await self._handle(container).exec(command, stdin=True, user=user)
             return ContainerExecution(await created.start().__aenter__(), self._asking)
 
     async def wake(self, call: Call) -> None:

@@ -1,10 +1,11 @@
 """What the engines share. They keep a stopped workspace's disk, so `verify` checks that, and not a copy."""
 
 from abc import abstractmethod
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path, PurePosixPath
+from typing import Annotated
 
 from pydantic import Field
 
@@ -13,6 +14,7 @@ from idleness.ports import Abilities
 from idleness_adapters.fleet.names import LabelKey, LabelValue
 from idleness_adapters.resident.entering import Entrance, Execution, enter
 from idleness_adapters.runtimes.command import AddedCommands, Arguments, CommandRuntime
+from idleness_adapters.runtimes.engines.labels import AGENT, USER, WORKDIR
 from idleness_adapters.runtimes.fences import Fences
 from idleness_adapters.runtimes.steps import ConfiguredRuntime
 
@@ -33,6 +35,13 @@ class EngineTable(AddedCommands):
     """The labels that a workspace must also have."""
     agent: Arguments | None = None
     """What the gateway runs inside."""
+    agents: dict[str, Arguments] = Field(default_factory=dict)
+    """Others, by the names that a label can give. So every command comes from this table."""
+    user: str = ""
+    workdir: Annotated[str, Field(pattern=r"^/[^\x00]*$")] | None = None
+    env: dict[Annotated[str, Field(pattern=r"^[^=\x00]+$")], Annotated[str, Field(pattern=r"^[^\x00]*$")]] = (
+        Field(default_factory=dict, repr=False)
+    )
 
 
 class EngineRuntime(ConfiguredRuntime, Inventory):
@@ -41,6 +50,8 @@ class EngineRuntime(ConfiguredRuntime, Inventory):
     def __init__(self, table: EngineTable, folder: Path, fences: Fences) -> None:
         if bool(table.snapshot) != bool(table.verify) or (table.discard and not table.snapshot):
             raise Invalid("verify" if table.snapshot else "snapshot", "a copy needs both snapshot and verify")
+        if table.agents and not table.agent:
+            raise Invalid("agent", f"give it too, for a workspace that has no label {AGENT}")
         self._commands, self._copies = CommandRuntime(table, folder, fences), table.snapshot is not None
         self.selector = table.selector
         added = self._commands.abilities
@@ -49,16 +60,29 @@ class EngineRuntime(ConfiguredRuntime, Inventory):
             notify=added.notify,
             keepalive=added.keepalive,
             discard=added.discard,
-            attach=partial(self._attach, table.agent) if table.agent else None,
+            attach=partial(self._attach, table) if table.agent else None,
         )
 
     @abstractmethod
-    async def execute(self, workspace: str, command: Sequence[str]) -> Execution:
+    async def execute(self, workspace: str, command: Sequence[str], user: str = "") -> Execution:
         """Start a command inside it."""
 
-    def _attach(self, command: Sequence[str], call: Call) -> Entrance:
-        shell = partial(self.execute, call.workspace, ["sh"])
-        return Entrance(partial(enter, shell, call.workspace), tuple(command))
+    @abstractmethod
+    async def labels(self, workspace: str) -> Mapping[str, str]:
+        """As they are now. Raise `missing()` if there is no such workspace."""
+
+    async def _attach(self, table: EngineTable, call: Call) -> Entrance:
+        """A label that is wrong is not ignored here, as a setting's is: the wrong agent would run."""
+        labels, refusal = await self.labels(call.workspace), None
+        user = (labels.get(USER) or table.user) if call.resident_user is None else call.resident_user
+        folder = labels.get(WORKDIR) or table.workdir
+        command = table.agents.get(labels[AGENT]) if labels.get(AGENT) else table.agent
+        if command is None:
+            refusal = f"the workspace's label {AGENT} must be the name of one of its runtime's `agents`"
+        elif folder and (not folder.startswith("/") or "\0" in folder):
+            refusal = f"the workspace's label {WORKDIR} must be an absolute path"
+        connect = partial(enter, partial(self.execute, call.workspace, ["sh"], user), call.workspace)
+        return Entrance(connect, tuple(command or ()), folder, table.env, user, refusal)
 
     @abstractmethod
     async def disk(self, workspace: str) -> Disk:

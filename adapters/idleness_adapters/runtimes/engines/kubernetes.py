@@ -17,7 +17,7 @@ from idleness_adapters.racing import first_of
 from idleness_adapters.runtimes.engines.cluster import Cluster
 from idleness_adapters.runtimes.engines.engine import Disk, EngineRuntime, EngineTable, missing
 from idleness_adapters.runtimes.engines.labels import ENABLE, FENCE, joins
-from idleness_adapters.runtimes.engines.pod_exec import PROTOCOL, PodExecution
+from idleness_adapters.runtimes.engines.pod_exec import PROTOCOL, PodExecution, as_user
 from idleness_adapters.runtimes.engines.resources import (
     Pod,
     Resource,
@@ -105,14 +105,18 @@ class KubernetesRuntime(EngineRuntime):
             raise missing(call.workspace)
         await self._wait(workload, is_ready)
 
-    async def execute(self, workspace: str, command: Sequence[str]) -> PodExecution:
+    async def labels(self, workspace: str) -> Mapping[str, str]:
+        metadata = (await self._need(workspace)).metadata
+        return metadata.labels | metadata.annotations
+
+    async def execute(self, workspace: str, command: Sequence[str], user: str = "") -> PodExecution:
         pod = await self.cluster.get(Pod, (await self._need(workspace)).pod_name)
         if pod is None:
             raise RuntimeFailure(f"{workspace} has no pod", cause=Cause.NO_POD)
         query = [
             ("container", pod.default_container),
             *((each, "true") for each in ("stdin", "stdout", "stderr")),
-            *(("command", each) for each in command),
+            *(("command", each) for each in as_user(user, command)),
         ]
         return PodExecution(await self.cluster.open_socket(pod, "exec", query, PROTOCOL))
 

@@ -18,6 +18,7 @@ _PREFIX = "idleness."
 ENABLE = f"{_PREFIX}enable"
 FENCE = f"{_PREFIX}fence"
 GROUP = f"{_PREFIX}group"
+AGENT, USER, WORKDIR = (_PREFIX + each for each in ("agent", "user", "workdir"))
 _COMPOSE_PROJECT = "com.docker.compose.project"
 
 _SETTINGS = {_PREFIX + name.replace("_", "-"): name for name in Policy.model_fields}
@@ -52,7 +53,7 @@ def labelled(sighting: Sighting, labels: Mapping[str, str], annotations: Mapping
     with suppress(ValueError):
         group = _group(labels.get(_COMPOSE_PROJECT, "")) or None
     for key, value in sorted({**labels, **annotations}.items()):
-        if key.startswith(_PREFIX) and key not in (ENABLE, FENCE):
+        if key.startswith(_PREFIX) and key not in (ENABLE, FENCE, AGENT, USER, WORKDIR):
             try:
                 if key == GROUP:
                     group = _group(value)

@@ -3,12 +3,23 @@
 Each message begins with the number of its stream.
 """
 
+import shlex
+from collections.abc import Sequence
+
 import aiohttp
 
 from idleness import RuntimeFailure
 
 PROTOCOL = "v4.channel.k8s.io"
 _STDIN, _STDOUT, _STDERR, _STATUS = (bytes([number]) for number in range(4))
+_AS_USER = """case $1 in "$(id -u)"|"$(id -un 2>/dev/null)") eval "$2";; esac
+[ "$(id -u)" = 0 ] && exec su -s /bin/sh -c "$2" -- "$1"
+echo "the pod does not run as root, so it cannot become $1: set its runAsUser" >&2; exit 1"""
+
+
+def as_user(user: str, command: Sequence[str]) -> Sequence[str]:
+    """A pod's exec has no choice of user, so the change is made inside."""
+    return ["sh", "-c", _AS_USER, "sh", user, f"exec {shlex.join(command)}"] if user else command
 
 
 class PodExecution:

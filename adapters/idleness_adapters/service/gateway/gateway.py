@@ -1,12 +1,14 @@
 """A replica's way to its workspaces' residents: for clients, and for the controller's gates."""
 
 from collections import deque
+from collections.abc import Awaitable, Callable
 from contextlib import suppress
+from dataclasses import replace
 from typing import Self
 
 import anyio
 
-from idleness import Busy, Refused, RuntimeFailure, State, Workspace
+from idleness import Busy, Call, Refused, RuntimeFailure, State, Workspace
 from idleness.controller.attachments import Heard
 from idleness.controller.claims import unclaimed_call
 from idleness.ports import AgentHost
@@ -61,12 +63,15 @@ class Gateway(AgentHost):
         self.fleet, self.controller, self._machine = fleet, fleet.controller, machine
         self.controller.attend(self)
 
-    def entrance(self, workspace: Workspace) -> Entrance:
+    def way_in(self, workspace: Workspace) -> Callable[[Call], Awaitable[Entrance]]:
         attach = self.controller.abilities(workspace.runtime).attach
         if attach is None or not self.controller.owns(workspace):
             raise Refused(f"the runtime {workspace.runtime!r} has no agent to run: give it `agent`")
-        entrance: Entrance = attach(unclaimed_call(workspace))
-        return entrance
+        return attach
+
+    async def entrance(self, workspace: Workspace) -> Entrance:
+        call = replace(unclaimed_call(workspace), resident_user=workspace.resident_user)
+        return await self.way_in(workspace)(call)
 
     async def terms(self, workspace: Workspace) -> Terms:
         policy = self.controller.policy.overridden(workspace.registration.policy)
@@ -76,14 +81,14 @@ class Gateway(AgentHost):
             await self.controller.admin.may_close_sessions(workspace),
         )
 
-    async def record(self, id: str, *statuses: Status, whole: bool = False) -> Workspace:
+    async def record(self, id: str, *statuses: Status, user: str, whole: bool = False) -> Workspace:
         heard = {
             each.agent: Heard(
                 each.report, each.saved, each.aliases, each.running, each.clients, each.crashes, each.closes
             )
             for each in statuses
         }
-        return await self.controller.attachments.record(id, heard, self._machine, whole=whole)
+        return await self.controller.attachments.record(id, heard, self._machine, user=user, whole=whole)
 
     # As the controller's agent_host
 
@@ -99,11 +104,12 @@ class Gateway(AgentHost):
     async def _ask(self, workspace: Workspace, question: Value) -> bool:
         """Store the answer, and return whether it is "busy". Only the workspace can say that none runs."""
         answer: Value | None = Statuses(())
-        if execution := await self.entrance(workspace).connect(False):
+        entrance = await self.entrance(workspace)
+        if execution := await entrance.connect(False):
             async with Line(execution) as line:
                 await line.write(control(question))
                 answer = control_in((await line.read())[0])
         if not isinstance(answer, Statuses):
             raise RuntimeFailure("its resident's answer cannot be read")
-        await self.record(workspace.id, *answer.agents, whole=True)
+        await self.record(workspace.id, *answer.agents, user=entrance.user, whole=True)
         return answer.busy

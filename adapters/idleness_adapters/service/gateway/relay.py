@@ -19,7 +19,7 @@ from idleness.records.backoff import backoff
 from idleness.values import Value, replace
 from idleness_adapters.fleet.local import wake_failed
 from idleness_adapters.racing import first_of
-from idleness_adapters.resident.entering import Unusable
+from idleness_adapters.resident.entering import Entrance, Execution, Unusable
 from idleness_adapters.resident.protocol import (
     Again,
     Beat,
@@ -78,7 +78,7 @@ class Relay:
         self._wanted = False
         self._refusal: str | None = None
         self._failures, self._reached = 0, False
-        self._reads = Sealed()
+        self._reads, self._user = Sealed(), ""
         self._status: Status | None = None
         self._status_came = anyio.Event()
 
@@ -196,16 +196,17 @@ class Relay:
     # With one
 
     async def _relay(self, hello: Hello, workspace: Workspace, *, start: bool) -> None:
-        entrance, attachment = self._gateway.entrance(workspace), self._attachment(workspace)
+        attachment = self._attachment(workspace)
         timeout = self._controller.policy.overridden(workspace.registration.policy).runtime_timeout
         if start:
             self._controller.attachments.check_room(workspace, self._agent)
         try:
-            execution = await self._clock.within(timeout, partial(entrance.connect, start))
+            entrance, execution = await self._clock.within(timeout, partial(self._enter, workspace, start))
         except TimeoutError:
             raise RuntimeFailure("it did not answer within runtime_timeout") from None
+        self._user = entrance.user
         if execution is None:
-            await self._gateway.record(self._id, whole=True)
+            await self._gateway.record(self._id, user=self._user, whole=True)
             return
         terms = await self._gateway.terms(workspace)
         place = entrance.command, entrance.folder, entrance.environment, attachment.saved, attachment.aliases
@@ -215,7 +216,7 @@ class Relay:
             if not isinstance(status := control_in(lines[0]), Status):
                 raise RuntimeFailure("its resident is sealed for a sleep")
             # From this write on, each gate asks the resident, and nobody takes what was saved for complete.
-            if not (await self._gateway.record(self._id, status)).state.running:
+            if not (await self._gateway.record(self._id, status, user=self._user)).state.running:
                 return
             self._wanted, self._failures, self._reached = False, 0, True
             self._reads, self._status = Sealed(), None
@@ -225,6 +226,12 @@ class Relay:
                 self._store_statuses,
                 partial(self._follow_record, line, workspace),
             )
+
+    async def _enter(self, workspace: Workspace, start: bool) -> tuple[Entrance, Execution | None]:
+        entrance = await self._gateway.entrance(workspace)
+        if entrance.refusal and self._attachment(workspace).resident is None:
+            raise Unusable(entrance.refusal)
+        return entrance, await entrance.connect(start)
 
     async def _read(self, line: Line) -> list[bytes]:
         with self._clock.move_on_after(3 * BEAT):
@@ -244,7 +251,7 @@ class Relay:
                     self._status_came.set()
                     if said.is_vital:
                         with self._clock.move_on_after(2 * SECOND), suppress(StoreError):
-                            await self._gateway.record(self._id, said)
+                            await self._gateway.record(self._id, said, user=self._user)
                 elif not is_control(each) or each.startswith(b"!Welcome "):
                     passing.append(each)
             await self._client.write(passing)
@@ -267,7 +274,7 @@ class Relay:
             await self._status_came.wait()
             self._status_came = anyio.Event()
             with suppress(StoreError):
-                await self._gateway.record(self._id, *filter(None, [self._status]))
+                await self._gateway.record(self._id, *filter(None, [self._status]), user=self._user)
             if self._clock.now() - beat_at >= BEAT - SECOND:
                 beat_at = self._clock.now()
                 await self._client.write([control(Beat())])

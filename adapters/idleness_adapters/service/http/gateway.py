@@ -62,7 +62,7 @@ def gateway_routes(fleet: LocalFleet, gateway: Gateway, tokens: Tokens) -> APIRo
         try:
             id, agent = _place(socket)
             caller.check(workspace := await fleet.controller.workspaces.get(id))
-            gateway.entrance(workspace)
+            gateway.way_in(workspace)
         except IdlenessError as error:
             return await socket.send_denial_response(answer(error))
         offered = socket.scope["subprotocols"]
