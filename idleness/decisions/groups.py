@@ -8,7 +8,7 @@ from idleness.decisions.verdict import Blocker, Reason, Verdict
 from idleness.durations import Instant, earliest
 from idleness.values import replace
 
-MEMBER, WAKING_MEMBER, UNREADABLE_MEMBER = "member", "waking_member", "unreadable_member"
+MEMBER, WAKING_MEMBER, UNSEEN_MEMBER = "member", "waking_member", "unseen_member"
 """The sources of a group's blockers. Each one's `id` is the member's."""
 
 
@@ -18,7 +18,7 @@ class MemberEvidence:
 
     id: str
     verdict: Verdict | None
-    """On that member alone, so that no two can hold each other. None if its record cannot be read."""
+    """On that member alone, so that no two can hold each other. None if nothing can be told of it."""
     waking: bool = False
 
 
@@ -33,7 +33,7 @@ def with_its_group(
 def _blockers(member: MemberEvidence, now: Instant, hurry_at: Instant | None) -> Iterator[Blocker]:
     verdict = member.verdict
     if verdict is None or member.waking:
-        yield Blocker(Reason.GROUP_ACTIVE, WAKING_MEMBER if verdict else UNREADABLE_MEMBER, id=member.id)
+        yield Blocker(Reason.GROUP_ACTIVE, WAKING_MEMBER if verdict else UNSEEN_MEMBER, id=member.id)
     elif verdict.reason.holds:
         since = earliest(*(each.since for each in verdict.blockers))
         yield Blocker(Reason.GROUP_ACTIVE, MEMBER, since, id=member.id, because=verdict.reason)

@@ -62,7 +62,7 @@ async def test_why_names_the_member_that_holds_it(shop):
 async def test_a_member_whose_record_cannot_be_read_is_not_taken_for_idle(shop):
     record = shop.store._records[Workspace]["app"]
     record.registration.policy["idleAfter"] = "nonsense"
-    assert in_brief(await view(shop, "db")) == "app, of its group, has an unreadable record"
+    assert in_brief(await view(shop, "db")) == "app, of its group, cannot be seen into"
 
 
 async def test_a_wake_answers_once_they_are_all_awake(shop):

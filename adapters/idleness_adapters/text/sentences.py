@@ -221,7 +221,7 @@ def member(blocker: Blocker) -> str:
     who = f"{blocker.id}, of its group," if blocker.id else "a member of its group"
     if blocker.because:
         return f"{who} is not idle: {reason(blocker.because)}"
-    return f"{who} is waking" if blocker.source == WAKING_MEMBER else f"{who} has an unreadable record"
+    return f"{who} is waking" if blocker.source == WAKING_MEMBER else f"{who} cannot be seen into"
 
 
 def work(name: str, id: str | None = None, program: str | None = None) -> str:

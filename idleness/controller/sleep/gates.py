@@ -11,7 +11,9 @@ from idleness.controller.claims import Change, ClaimedRun, release_snapshot
 from idleness.controller.pauses import is_paused
 from idleness.controller.reader import Reader
 from idleness.controller.repository import Transaction
+from idleness.controller.sleep.members import look_at_members
 from idleness.decisions.depth import Depth, DepthChoice
+from idleness.decisions.groups import with_its_group
 from idleness.decisions.losing import Lost
 from idleness.decisions.verdict import Verdict
 from idleness.durations import SECOND, Instant
@@ -212,9 +214,10 @@ class Gates:
             await self._claimed.ask(self._flush)
         if not self._sealed:
             await self._ask_resident(lambda host, workspace: host.look(workspace, self.run.id))
+        silent = [] if self._forced else await look_at_members(self._claimed.repo, self._claimed.workspace)
         workspace, verdict = await self._reader.read(self._claimed.workspace.id, requested=requested)
         self._claimed.known[Workspace, workspace.id] = workspace
-        return workspace, verdict
+        return workspace, with_its_group(verdict, silent, self._clock.now())
 
     async def _keep_reference(self, tx: Transaction, workspace: Workspace) -> Workspace:
         snapshot = await tx.get(Snapshot, self.run.id)
