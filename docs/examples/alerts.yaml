@@ -41,6 +41,14 @@ groups:
           summary: One wake in twenty takes over 30 s.
           action: Look at image pulls, scheduling and readiness probes.
 
+      - alert: IdlenessPromptsSlow
+        expr: histogram_quantile(0.95, sum by (le, depth) (rate(idleness_prompt_wait_seconds_bucket[30m]))) > 30
+        for: 15m
+        labels: {severity: ticket}
+        annotations:
+          summary: "One prompt in twenty to a {{ $labels.depth }} workspace waits over 30 s for its agent."
+          action: If idleness_wake_seconds is low, the time goes into the kit's copy, the agent's start or the session's restoring.
+
       - alert: IdlenessNeedsAttention
         expr: max by (attention) (idleness_flagged_workspaces{attention!="wake_failing"}) > 0
         for: 30m

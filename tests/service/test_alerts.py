@@ -19,6 +19,11 @@ CAUSES = {
     "IdlenessWakesFailing": ("idleness_flagged_workspaces", {"attention": "wake_failing"}, "1x300"),
     "IdlenessWorkLost": ("idleness_losses_total", {"trigger": "max_awake"}, "0+1x300"),
     "IdlenessWakesSlow": ("idleness_wake_seconds_bucket", {"le": "+Inf"}, "0+1x300"),
+    "IdlenessPromptsSlow": (
+        "idleness_prompt_wait_seconds_bucket",
+        {"le": "+Inf", "depth": "stopped"},
+        "0+1x300",
+    ),
     "IdlenessNeedsAttention": ("idleness_flagged_workspaces", {"attention": "missing"}, "1x300"),
     "IdlenessPaused": ("idleness_paused", {}, "1x300"),
 }

@@ -233,6 +233,8 @@ class Dispatcher(Listener):
         session = conversation.session_of(message)
         if session and "prompt" in part(message, "params") and (told := conversation.take_notices(session)):
             self._client.send([*map(encode, told)])
+        if message["method"] == methods.PROMPT:
+            self._decider.prompted(id_of(message))
         return from_client.to_agent(conversation, message)
 
     def _refuse(self, incoming: ClientFrame, cause: str, code: int = INTERNAL_ERROR) -> None:

@@ -6,7 +6,7 @@ from typing import Protocol
 
 from idleness import Verdict
 from idleness.evidence.processes import Survey
-from idleness_adapters.acp.jsonrpc import INTERNAL_ERROR, Json
+from idleness_adapters.acp.jsonrpc import INTERNAL_ERROR, Id, Json
 from idleness_adapters.acp.monitor import Monitor
 from idleness_adapters.proxy.states import AgentState
 from idleness_adapters.proxy.status import AgentStatus
@@ -138,6 +138,10 @@ class Decider(Protocol):
     async def admit(self, session: str) -> bool:
         """If `admits_prompts`: whether the turn that has just been observed may go ahead."""
         return True
+
+    def prompted(self, id: Id) -> None:
+        """The client's prompt with this id is being sent to the agent."""
+        return None
 
     async def sleep_session(self, close: Callable[[], Awaitable[Verdict | None]]) -> None:
         """A session is idle. Call `close` if that is allowed, and record the verdict if it gives one."""

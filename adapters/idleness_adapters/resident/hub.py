@@ -38,7 +38,15 @@ from idleness_adapters.proxy.ports import Link, Listener
 from idleness_adapters.resident import joining
 from idleness_adapters.resident.log import Entry, Log
 from idleness_adapters.resident.paths import Paths
-from idleness_adapters.resident.protocol import TURN_ENDED, Bye, Hello, Welcome, control, unnumbered
+from idleness_adapters.resident.protocol import (
+    TURN_ENDED,
+    Bye,
+    Delivered,
+    Hello,
+    Welcome,
+    control,
+    unnumbered,
+)
 from idleness_adapters.resident.saved import Saved
 from idleness_adapters.resident.seats import Outlet, Seat, Seats
 
@@ -101,7 +109,7 @@ class Hub(Link):
         for number, id in hello.open if knows_all else ():
             if number <= seat.received and id not in answered:
                 self._answer(seat, error(id, _LOST))
-        seat.outlet = outlet
+        seat.outlet, seat.has_prompted = outlet, False
         outlet.send([control(Welcome(self.crashes, seat.cursor))])
         outlet.flow(self._reading)
         self._make_room()
@@ -131,6 +139,12 @@ class Hub(Link):
             if passed is not None:
                 self._proxy.frames([frame if passed is value else encode(passed)])
         self.deliver()
+
+    def prompted(self, id: Id) -> None:
+        """A gateway that woke the workspace for this prompt is timing it."""
+        if (asked := self._asked.get(id)) and asked.seat.outlet and not asked.seat.has_prompted:
+            asked.seat.has_prompted = True
+            asked.seat.outlet.send([control(Delivered(asked.id))])
 
     def deliver(self) -> None:
         was_full = self.full

@@ -4,7 +4,7 @@ A *numbered line* carries one ACP frame. A *control line* is `!` and one of the 
 
     tether ── Hello, frames, Bye ──►  gateway ── Join, the same, Terms ──►  resident
            ◄─ Welcome, frames, ─────          ◄─ the same, Status, Sealed ─
-              Beat, Again
+              Beat, Again                        Delivered
 
 For a gate, the gateway sends `Look` or `Seal` in place of `Join`, and gets one `Statuses`.
 """
@@ -144,6 +144,13 @@ class Status(Value):
 
 
 @dataclass(frozen=True)
+class Delivered(Value):
+    """The agent has the client's prompt of this id. It is said of only the first on each connection."""
+
+    id: Id
+
+
+@dataclass(frozen=True)
 class Statuses(Value):
     agents: tuple[Status, ...]
     busy: bool = False
@@ -157,7 +164,21 @@ class Sealed(Value):
 
 _KINDS: dict[bytes, type[Value]] = {
     each.__name__.encode(): each
-    for each in (Hello, Welcome, Beat, Again, Bye, Terms, Join, Look, Seal, Status, Statuses, Sealed)
+    for each in (
+        Hello,
+        Welcome,
+        Beat,
+        Again,
+        Bye,
+        Terms,
+        Join,
+        Look,
+        Seal,
+        Status,
+        Statuses,
+        Sealed,
+        Delivered,
+    )
 }
 
 

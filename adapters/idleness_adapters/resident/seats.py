@@ -47,6 +47,8 @@ class Seat:
     paths: Paths | None = None
     moved_at: Instant = 0
     """When it last took something, came or went."""
+    has_prompted: bool = False
+    """On this connection."""
     gap_told: int = 0
     is_pumping: bool = False
 

@@ -10,6 +10,7 @@ from idleness.durations import MINUTE, SECOND
 from idleness.values import replace
 from idleness_adapters.acp.conversation.conversation import Conversation
 from idleness_adapters.acp.conversation.sessions import SessionState
+from idleness_adapters.acp.jsonrpc import Id
 from idleness_adapters.acp.monitor import Monitor
 from idleness_adapters.proxy.ports import Decider, Launcher
 from idleness_adapters.proxy.proxy import Proxy
@@ -107,6 +108,9 @@ class Tenant(Decider):
 
     async def before_launch(self) -> None:
         """The gateway has woken the workspace already."""
+
+    def prompted(self, id: Id) -> None:
+        self.hub.prompted(id)
 
     async def sleep_session(self, close: Callable[[], Awaitable[Verdict | None]]) -> None:
         if self._may_close and self._seal is None and await close():

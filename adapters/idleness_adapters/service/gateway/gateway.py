@@ -11,6 +11,8 @@ import anyio
 from idleness import Busy, Call, Refused, RuntimeFailure, State, Workspace
 from idleness.controller.attachments import Heard
 from idleness.controller.claims import unclaimed_call
+from idleness.decisions.depth import Depth
+from idleness.durations import Duration
 from idleness.ports import AgentHost
 from idleness.values import Value
 from idleness_adapters.acp.jsonrpc import Json
@@ -62,6 +64,8 @@ class Gateway(AgentHost):
     def __init__(self, fleet: LocalFleet, machine: str) -> None:
         self.fleet, self.controller, self._machine = fleet, fleet.controller, machine
         self.controller.attend(self)
+        self.on_prompt_delivered: Callable[[Depth, Duration], None] = lambda *_: None
+        """Of a prompt to a sleeping workspace: how deep that slept, and how long the prompt waited."""
 
     def way_in(self, workspace: Workspace) -> Callable[[Call], Awaitable[Entrance]]:
         attach = self.controller.abilities(workspace.runtime).attach

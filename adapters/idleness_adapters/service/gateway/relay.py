@@ -8,15 +8,17 @@ import logging
 from collections.abc import Callable
 from contextlib import suppress
 from functools import partial
-from typing import NoReturn, Protocol
+from typing import NamedTuple, NoReturn, Protocol
 
 import anyio
 
 from idleness import IdlenessError, NotFound, RuntimeFailure, State, StoreError, Workspace
+from idleness.decisions.depth import Depth
 from idleness.durations import SECOND, Duration, Instant
 from idleness.records.attachments import Attachment
 from idleness.records.backoff import backoff
 from idleness.values import Value, replace
+from idleness_adapters.acp.jsonrpc import Id
 from idleness_adapters.fleet.local import wake_failed
 from idleness_adapters.racing import first_of
 from idleness_adapters.resident.entering import Entrance, Execution, Unusable
@@ -24,6 +26,7 @@ from idleness_adapters.resident.protocol import (
     Again,
     Beat,
     Bye,
+    Delivered,
     Hello,
     Join,
     Sealed,
@@ -54,6 +57,14 @@ class Left(Exception):
     """The client has, and any resident has been told."""
 
 
+class _WaitingPrompt(NamedTuple):
+    """One that found the workspace asleep."""
+
+    id: Id
+    since: Instant
+    depth: Depth
+
+
 class Relay:
     """`check` raises if the client may not use the workspace that now has this id."""
 
@@ -81,6 +92,7 @@ class Relay:
         self._reads, self._user = Sealed(), ""
         self._status: Status | None = None
         self._status_came = anyio.Event()
+        self._waiting: _WaitingPrompt | None = None
 
     async def run(self) -> None:
         """Until the client leaves. Raises if its workspace is deleted."""
@@ -146,6 +158,7 @@ class Relay:
 
     async def _stand_in(self, hello: Hello, workspace: Workspace) -> None:
         refusal, self._refusal, self._wanted = self._refusal, None, False
+        self._waiting = None if refusal else self._waiting
         stand_in = StandIn(
             self._attachment(workspace), hello, self._clock, refusal, read_only=self._read_only
         )
@@ -168,7 +181,22 @@ class Relay:
 
         if await first_of(answer, changed):
             await self._client.write(stand_in.take_lines())
+            if stand_in.prompt is not None and not (self._waiting and self._waiting.id == stand_in.prompt):
+                await self._begin_timing(stand_in.prompt)
             await self._wake()
+
+    async def _begin_timing(self, prompt: Id) -> None:
+        since = self._clock.now()
+        with suppress(StoreError):  # The wake will find that too.
+            workspace = await self._controller.workspaces.get(self._id)
+            depth = Depth.FROZEN if workspace.frozen else Depth.STOPPED
+            self._waiting = None if workspace.state.running else _WaitingPrompt(prompt, since, depth)
+
+    def _end_timing(self, said: Value | None) -> None:
+        """If another prompt is the first to be delivered, ours was cancelled or refused."""
+        waiting, self._waiting = self._waiting, None
+        if waiting and said == Delivered(waiting.id):
+            self._gateway.on_prompt_delivered(waiting.depth, max(0, self._clock.now() - waiting.since))
 
     def _differs(self, now: Workspace, before: Workspace) -> bool:
         one, other = self._attachment(now), self._attachment(before)
@@ -254,6 +282,8 @@ class Relay:
                             await self._gateway.record(self._id, said, user=self._user)
                 elif not is_control(each) or each.startswith(b"!Welcome "):
                     passing.append(each)
+                elif each.startswith(b"!Delivered "):
+                    self._end_timing(control_in(each))
             await self._client.write(passing)
             lines = await self._read(line)
 

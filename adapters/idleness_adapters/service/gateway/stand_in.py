@@ -7,7 +7,7 @@ from idleness.records.attachments import Attachment
 from idleness_adapters.acp import methods
 from idleness_adapters.acp.conversation.conversation import Conversation
 from idleness_adapters.acp.frames import encode, members, parse
-from idleness_adapters.acp.jsonrpc import Json, error, id_of, part, result, session_id
+from idleness_adapters.acp.jsonrpc import Id, Json, error, id_of, part, result, session_id
 from idleness_adapters.acp.monitor import Monitor
 from idleness_adapters.proxy.ports import Listener
 from idleness_adapters.resident.hub import Hub
@@ -37,6 +37,8 @@ class StandIn(Listener):
         self._last_saved, self._read_only = self._hub.log.last, read_only
         self._lines: list[bytes] = []
         self._refusal = refusal
+        self.prompt: Id = None
+        """Of the prompt for which a resident is needed, if it is for one."""
         self.is_needed = self._resident_lives and not (read_only or refusal) and self._is_behind(hello.cursor)
         """The client has sent something, or missed something, that only a resident can deal with."""
         self._seat = self._hub.join(hello, self, read_only=read_only, knows_all=not self._resident_lives)
@@ -75,6 +77,8 @@ class StandIn(Listener):
             self._lines.append(numbered(encode(error(id_of(message), self._refusal)), 0, 0, answers=True))
         elif is_request or not self._refusal:
             self.is_needed |= not self._read_only
+            if self.prompt is None and message.get("method") == methods.PROMPT:
+                self.prompt = id_of(message)
 
     # As the hub's proxy
 

@@ -55,6 +55,6 @@ def create_app(
         app.include_router(gateway_routes(fleet, gateway, tokens))
     app.include_router(workspace_routes(fleet))
     app.include_router(event_routes(fleet.controller))
-    app.include_router(monitoring_routes(fleet))
+    app.include_router(monitoring_routes(fleet, gateway))
     app.include_router(page_routes(fleet))
     return app

@@ -16,11 +16,13 @@ from prometheus_client import (
 
 from idleness import Phase, Reason, Run
 from idleness.controller.controller import Summary
-from idleness.durations import SECOND
+from idleness.decisions.depth import Depth
+from idleness.durations import SECOND, Duration
 from idleness.evidence.leases import Bound
 from idleness.records.runs import GATES, Action, Category, Kind, Refusal, Trigger
 from idleness.records.schedule import Attention
 from idleness_adapters.fleet.local import LocalFleet
+from idleness_adapters.service.gateway.gateway import Gateway
 from idleness_adapters.service.http.auth import bearer
 
 _WAKE_BUCKETS = (0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30, 60, 120, 300)
@@ -54,12 +56,20 @@ class Metrics:
         self._wakes = Histogram(
             "idleness_wake_seconds", "How long a wake took.", registry=registry, buckets=_WAKE_BUCKETS
         )
+        self._prompt_waits = Histogram(
+            "idleness_prompt_wait_seconds",
+            "From a prompt to a sleeping workspace until its agent has it.",
+            ["depth"],
+            registry=registry,
+            buckets=_WAKE_BUCKETS,
+        )
         # A series that first appears at 1 shows no increase, so an alert would miss the first failure.
-        series: list[tuple[Counter, *tuple[Iterable[str], ...]]] = [
+        series: list[tuple[Counter | Histogram, *tuple[Iterable[str], ...]]] = [
             (self._runs, Kind, _ENDINGS),
             (self._aborts, _ABORTED_AT, [*(each for each in Reason if not each.idle), *Refusal]),
             (self._failures, Kind, Category),
             (self._losses, Trigger),
+            (self._prompt_waits, (Depth.FROZEN, Depth.STOPPED)),
             (self._lapses, [bound for bound in Bound if bound is not Bound.UNTIL]),
         ]
         for each, *values in series:
@@ -79,6 +89,9 @@ class Metrics:
             if run.checkpoint is Action.WAKE:
                 self._wakes.observe((run.at - run.created_at) / SECOND)
 
+    def count_prompt(self, depth: Depth, waited: Duration) -> None:
+        self._prompt_waits.labels(depth).observe(waited / SECOND)
+
     def render(self, summary: Summary) -> bytes:
         for state, count in summary.states.items():
             self._states.labels(state).set(count)
@@ -92,9 +105,11 @@ class Metrics:
         return generate_latest(self._registry)
 
 
-def monitoring_routes(fleet: LocalFleet) -> APIRouter:
+def monitoring_routes(fleet: LocalFleet, gateway: Gateway | None) -> APIRouter:
     router, metrics = APIRouter(tags=["monitoring"]), Metrics()
     fleet.controller.on_run(metrics.count)
+    if gateway:
+        gateway.on_prompt_delivered = metrics.count_prompt
 
     @router.head("/healthz", include_in_schema=False)
     @router.get("/healthz")
