@@ -39,6 +39,10 @@ def test_it_sleeps_after_a_turn_and_its_history_and_a_draft_survive(rig, agent):
         pane.start().prompt("Remember plum", "Noted.")
         pane.shows(r"Noted\.")
     assert pane.falls_asleep() == DEEPEST[agent]
+    if agent is codex:
+        daemons = [each for each in rig.processes() if "app-server" in each.info["cmdline"]]
+        assert daemons
+        assert psutil.STATUS_STOPPED not in [each.info["status"] for each in daemons]
     assert {*words(pane)} == {"Remember plum", "Noted."}
 
     with pane.awake():
@@ -72,7 +76,7 @@ def test_it_stays_awake_for_a_question_and_for_a_background_job(rig, agent):
     guarded = tools.run(agent, "touch guarded")
     if agent is codex:
         guarded = tools.run(agent, "rm -f guarded")
-    if agent is opencode:  # It has no background of its own.
+    if agent is opencode:  # It has no background of its own, and waits for whatever holds its pipe.
         job = tools.run(agent, "./job build 600 &")
     else:
         job = tools.run(agent, "./job build 600", background=True)
@@ -82,11 +86,21 @@ def test_it_stays_awake_for_a_question_and_for_a_background_job(rig, agent):
         pane.shows(ASKS)
     pane.stays_awake("question")
     pane.press("Enter")
-    pane.shows(r"It runs\.")
+    pane.shows(r"It runs\." if agent is not opencode else "job build")
     pane.stays_awake("a job|background task")
 
     pane.until(sleeper, "the job").terminate()
     pane.falls_asleep()
+
+
+@slow
+def test_what_has_left_opencode_outlives_its_stop(rig):
+    pane = Pane(rig, opencode).start()
+    pane.prompt("Build it", tools.run(opencode, "./job build 600 >/dev/null 2>&1 &"), "It runs.")
+    pane.shows(r"It runs\.")
+    assert pane.falls_asleep() == "stopped"
+    pane.until(lambda: "asleep" in pane.why(), "the end of the stop")
+    assert sleeper().status() == psutil.STATUS_SLEEPING
 
 
 @slow

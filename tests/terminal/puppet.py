@@ -28,6 +28,7 @@ if Path("broken").exists():
 usual = termios.tcgetattr(0)
 tty.setraw(0, termios.TCSANOW)
 signal.signal(signal.SIGWINCH, lambda *_: say("<{}x{}>".format(*os.get_terminal_size())))
+signal.signal(signal.SIGTERM, lambda *_: sys.exit("<goodbye>"))
 Path("pid").write_text(str(os.getpid()))
 Path("arguments").write_text(" ".join(sys.argv[2:]))
 with Path("keys").open("ab", 0) as keys:

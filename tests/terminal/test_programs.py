@@ -99,6 +99,7 @@ TAKEN, LATER, ASKS, GOES_ON = "taken", "later", "blocked", "working"
         ([b"hi\x7f\x7f\x1b[<64;1;1M"], set()),
         ([b"hi\x1b[D\x7f\x7f"], {Loss.DRAFT}),
         ([b"hi\r", TAKEN], set()),
+        ([b"\r"], set()),
         ([b"hi\rnext", TAKEN], {Loss.DRAFT}),
         ([b"hi\\\r", LATER, TAKEN], {Loss.DRAFT}),
         ([b"\x1b[200~a\rb\x1b[201~", TAKEN], {Loss.DRAFT}),
@@ -141,6 +142,27 @@ def test_claude_resumes_with_its_flags_in_its_latest_mode_or_not_at_all(line, ag
     scene.report("idle")
     scene.hook("Stop", permission_mode="plan", background_tasks=[])
     assert scene.again() == (again and f"{again} --permission-mode plan --resume s")
+
+
+def test_a_mode_that_was_chosen_since_the_last_prompt_gives_no_more_rights():
+    claude, opencode = Scene("claude"), Scene("opencode")
+    claude.report("idle")
+    claude.hook("Stop", permission_mode="bypassPermissions", background_tasks=[])
+    claude.do("typed", b"\x1b[9;2u")
+    assert claude.again() == "--permission-mode plan --resume s"
+    opencode.event("loaded")
+    assert opencode.again() == ""
+    opencode.do("typed", b"\t")
+    assert opencode.again() is None
+
+
+@pytest.mark.parametrize("prompt", ["<task-notification>done", "Check the build"])
+def test_a_turn_that_claude_starts_by_itself_takes_no_draft(prompt):
+    scene = Scene("claude")
+    scene.hook("Stop", session_crons=[{"id": "c", "schedule": "* * * * *", "prompt": "Check the build"}])
+    scene.do("typed", b"first line\\\r")
+    scene.hook("UserPromptSubmit", prompt=prompt)
+    assert scene.program.losses == {Loss.DRAFT}
 
 
 def test_claude_starts_afresh_after_a_clear_and_not_at_all_without_its_hooks():

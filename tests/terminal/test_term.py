@@ -162,7 +162,9 @@ def test_keys_outlast_a_resume_that_fails(desk):
     desk.until(lambda: desk.runs_on() and desk.program_is() == "gone")
     (desk.folder / "broken").touch()
     desk.type(b"ag")
-    assert b"no such conversation" in desk.shows(b"cannot resume: it exited with code 1.")
+    since_the_start = desk.shows(b"cannot resume: it exited with code 1.")
+    assert b"no such conversation" in since_the_start
+    assert b"<goodbye>" not in since_the_start
 
     (desk.folder / "broken").unlink()
     desk.type(b"ain\r")

@@ -14,6 +14,7 @@ from typing import Any
 import anyio
 import click
 
+from idleness.evidence.processes import go_between
 from idleness_adapters.acp.monitor import Monitor
 from idleness_adapters.cli.managing import (
     AgentCommand,
@@ -52,6 +53,8 @@ def term(settings: Settings, **given: Any) -> None:
     options = AgentOptions(**given)
     if not (has_a_terminal() and program_for(options.agent)(options.agent[1:]).is_interactive):
         become(options.agent)
+    if (leads := go_between(options.agent)) and not options.server:
+        click.echo(f"idleness: `{leads}` is left awake: run `idleness term` where the agent runs", err=True)
     logging.getLogger().addHandler(logging.NullHandler())  # The screen is the program's.
     code = anyio.run(partial(_run, settings, options), backend_options={"loop_factory": _loop})
     if code < 0:  # A shell tells a death by a signal from any exit code.

@@ -330,6 +330,7 @@ class TerminalAgent(Control):
             await self._clean_up()
             self._relay.say(f"cannot resume: {failure}. Any key tries again, and Ctrl-C gives up.")
             raise
+        child.program.takes_keys |= child.program.has_spoken and not child.program.is_asking
         if not child.program.takes_keys:
             self._put_aside += self._relay.held
             self._relay.held.clear()

@@ -25,6 +25,7 @@ class _Line:
     other: bool = False
     """It has more than backspaces are sure to take away."""
     opens_a_menu: bool = False
+    sets_the_mode: bool = False
     entered_at: Instant = 0
 
     @property
@@ -33,8 +34,8 @@ class _Line:
 
 
 class Draft:
-    def __init__(self, stash_key: bytes | None = None) -> None:
-        self._stash_key = stash_key
+    def __init__(self, stash_key: bytes | None, mode_keys: tuple[bytes, ...]) -> None:
+        self._stash_key, self._mode_keys = stash_key, mode_keys
         self._line = _Line()
         self._entered: _Line | None = None
         """The latest that has not been taken."""
@@ -47,6 +48,10 @@ class Draft:
         typed = self._entered or self._stashes or not self._line.empty
         return self._kept | ({Loss.DRAFT} if typed else set())
 
+    @property
+    def may_have_set_the_mode(self) -> bool:
+        return self._line.sets_the_mode or bool(self._entered and self._entered.sets_the_mode)
+
     def typed(self, piece: Input, now: Instant) -> None:
         line, key = self._line, piece.key
         if piece.kind not in (InputKind.TEXT, InputKind.PASTE, InputKind.KEY) or key in _PAGING:
@@ -54,12 +59,15 @@ class Draft:
         if key == ENTER:
             if self._entered and self._entered.opens_a_menu:
                 self._kept.add(Loss.SETTING)
-            line.entered_at, self._entered, self._line = now, line, _Line()
+            if self._entered or not line.empty:
+                line.sets_the_mode = self.may_have_set_the_mode
+                line.entered_at, self._entered, self._line = now, line, _Line()
         elif key == BACKSPACE:
             line.letters = max(0, line.letters - 1)
         else:
             if line.empty:
                 line.opens_a_menu = piece.data.startswith(b"/") or (key is not None and key < ESCAPE)
+            line.sets_the_mode |= key in self._mode_keys
             if key is not None and key == self._stash_key:
                 self._stashes = 2
             if piece.kind is InputKind.TEXT and piece.data.isascii():

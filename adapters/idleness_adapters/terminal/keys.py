@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from enum import Enum, auto
 
 ENTER, ESCAPE, BACKSPACE, CTRL_C = b"\r", b"\x1b", b"\x7f", b"\x03"
+TAB, SHIFT_TAB = b"\t", b"\x1b[Z"
 FOCUS_IN, FOCUS_OUT = b"\x1b[I", b"\x1b[O"
 
 _PASTE_BEGINS, _PASTE_ENDS = b"\x1b[200~", b"\x1b[201~"
@@ -22,7 +23,7 @@ _PIECE = re.compile(
     re.VERBOSE | re.DOTALL,
 )
 _SPELT_OUT = re.compile(rb"\x1b\[(?:(\d{1,7})[\d:]*(?:;(\d{1,3})[\d:;]*)?u|27;(\d{1,3});(\d{1,7})~)")
-_CTRL, _LOCKS = 4, 64 | 128
+_SHIFT, _CTRL, _LOCKS = 1, 4, 64 | 128
 
 
 class InputKind(Enum):
@@ -55,6 +56,8 @@ class Input:
             code, held = int(spelt[1] or spelt[4]), (int(spelt[2] or spelt[3] or 1) - 1) & ~_LOCKS
             if code < 128 and not held:
                 return bytes([code])
+            if (code, held) == (TAB[0], _SHIFT):
+                return SHIFT_TAB
             if ord("a") <= code <= ord("z") and held == _CTRL:
                 return bytes([code & 0x1F])
         return self.data

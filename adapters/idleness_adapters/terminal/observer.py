@@ -28,13 +28,15 @@ class TerminalObserver:
     """The starts of the names of those that are the agent itself."""
     stash_key: bytes | None = None
     """It puts a draft aside until the next prompt has been sent."""
+    mode_keys: tuple[bytes, ...] = ()
+    """They change its rights, which it tells only with the next prompt."""
     is_trusted = False
     """Once it has said what it is doing, its output and its effort are no work."""
 
     def __init__(self) -> None:
         self._feed = Feed()
         self.track = Track(SESSION, self._feed)
-        self.draft = Draft(self.stash_key)
+        self.draft = Draft(self.stash_key, self.mode_keys)
         self.unsaved: set[Loss] = set()
         self.has_spoken = self.takes_keys = False
         self._states: dict[str, str] = {}

@@ -9,6 +9,7 @@ from idleness.losses import Loss
 from idleness_adapters.acp.dialects import claude_timers
 from idleness_adapters.acp.dialects.claude import TASK
 from idleness_adapters.acp.jsonrpc import Json, part, parts, text
+from idleness_adapters.terminal.keys import SHIFT_TAB
 from idleness_adapters.terminal.programs.flags import Flags
 from idleness_adapters.terminal.programs.program import EVENTS, NOTICE, Additions, Program, Resumption
 
@@ -21,6 +22,7 @@ _NOT_TWICE = "-w --worktree --tmux --teleport --file --no-session-persistence"
 
 class Claude(Program):
     is_trusted, own_programs, stash_key = True, ("claude",), b"\x13"
+    mode_keys = (SHIFT_TAB,)
     flags = Flags(
         none=f"{_BYPASS} --allow-dangerously-skip-permissions --ax-screen-reader --bare --brief --chrome -c"
         " --continue --disable-slash-commands --exclude-dynamic-system-prompt-sections --fork-session --ide"
@@ -48,6 +50,8 @@ class Claude(Program):
         self._home: str | None = None
         self._mode: str | None = None
         self._crons: set[str] = set()
+        self._own_prompts: tuple[str, ...] = ()
+        """Those of its crons."""
 
     def additions(self, folder: str, environment: Mapping[str, str]) -> Additions:
         events, notice = (shlex.quote(f"{folder}/{each}") for each in (EVENTS, NOTICE))
@@ -68,10 +72,10 @@ class Claude(Program):
     def resumption(self) -> Resumption | None:
         if not (self._session and self.line.is_clear and self.has_spoken) or self.line.has(_NOT_TWICE):
             return None
-        if self._mode:
+        if mode := "plan" if self.draft.may_have_set_the_mode else self._mode:
             arguments = self.line.without(f"{_PICK_A_SESSION} --permission-mode {_BYPASS}")
             arguments += ["--allow-dangerously-skip-permissions"] * self.line.has(_BYPASS)
-            arguments += ["--permission-mode", self._mode]
+            arguments += ["--permission-mode", mode]
         else:
             arguments = self.line.without(_PICK_A_SESSION)
         return Resumption(arguments + ["--resume", self._session] * bool(self._transcript), self._transcript)
@@ -121,7 +125,9 @@ class Claude(Program):
             self.unsaved = (
                 self.unsaved - {Loss.SHELL} if folder == self._home else self.unsaved | {Loss.SHELL}
             )
-        if hook == "UserPromptSubmit" or (hook == "SessionStart" and source == "clear"):
+        prompt = text(event, "prompt") or ""
+        is_its_own = prompt.startswith("<task-notification>") or prompt in self._own_prompts
+        if (hook == "UserPromptSubmit" and not is_its_own) or (hook == "SessionStart" and source == "clear"):
             self.draft.taken(self.track.now)
 
     def _list_crons(self, crons: list[Json]) -> None:
@@ -132,6 +138,7 @@ class Claude(Program):
             facts = {"cron": listed[name].get("schedule"), "recurring": listed[name].get("recurring")}
             claude_timers.called(self.track, "CronCreate", facts, name)
         self._crons = set(listed)
+        self._own_prompts = tuple(filter(None, (text(each, "prompt") for each in crons)))
 
 
 def _purpose(tool: str, command: str | None) -> Purpose:

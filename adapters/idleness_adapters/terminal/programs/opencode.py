@@ -8,6 +8,7 @@ from pathlib import PurePosixPath
 from idleness.evidence.roles import Purpose
 from idleness.losses import Loss
 from idleness_adapters.acp.jsonrpc import Json, part, text
+from idleness_adapters.terminal.keys import SHIFT_TAB, TAB
 from idleness_adapters.terminal.observer import BLOCKED, IDLE, WORKING
 from idleness_adapters.terminal.programs.flags import Flags
 from idleness_adapters.terminal.programs.program import EVENTS, NOTICE, Additions, Program, Resumption
@@ -41,6 +42,7 @@ export const Idleness = async () => (say("loaded"), {{
 
 class OpenCode(Program):
     is_trusted, own_programs = True, ("opencode", ".opencode")
+    mode_keys = TAB, SHIFT_TAB
     flags = Flags(
         none="--print-logs --pure --mdns -c --continue --fork --auto --mini --no-replay",
         one="--log-level --port --hostname --mdns-domain -m --model -s --session --prompt --agent"
@@ -79,6 +81,8 @@ class OpenCode(Program):
             or line.begins_with("pr attach")
             or line.has("--port --mdns")
         ):
+            return None
+        if self.draft.may_have_set_the_mode or (line.has("--auto") and Loss.SETTING in self.losses):
             return None
         if latest is None:  # Which session those flags picked is not told.
             picked = line.has("-c --continue --fork --prompt")
