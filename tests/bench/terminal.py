@@ -27,7 +27,8 @@ BULK = 4 * MIB
 PROGRAM = f"""
 import os, sys, tty
 tty.setraw(0)
-lines = {{b"p": b"plain text " * 7 + b"\\r\\n", b"c": b"\\x1b[38;5;33mcoloured\\x1b[m text " * 5 + b"\\r\\n"}}
+lines = {{b"p": b"plain text " * 7 + b"\\r\\n"}}
+lines[b"c"] = b"\\x1b[38;5;33mcoloured\\x1b[m a[0]? " * 5 + b"\\r\\n"
 bulk = {{key: line * ({BULK} // len(line)) for key, line in lines.items()}}
 os.write(1, b"!")
 while key := os.read(0, 1):

@@ -58,7 +58,7 @@ class Pane:
     def __init__(self, rig, agent, *arguments, options=()):
         self.rig, self.agent = rig, agent
         self._pauses = 0
-        rig.env |= agent(rig.home, rig.model.url)[1] | {"PS1": "shell$ "}
+        rig.env |= agent(rig.home, rig.model.url)[1]
         program = {claude: _claude, codex: _codex, gemini: _gemini, opencode: _opencode}[agent](rig)
         policy = "--idle-after", f"{IDLE_AFTER}s", "--settle", "1s", "--recheck", "2s", *options
         where = "--db", rig.db, "--workspace", "live"

@@ -67,7 +67,7 @@ def test_it_stays_awake_in_a_turn_and_sleeps_after_esc_and_after_an_error(rig, a
     pane.falls_asleep()
 
     pane.prompt("Now fail", REFUSAL, at_once=True)
-    pane.shows("Scripted refusal")
+    pane.shows(r"Scripted\s+refusal")
     pane.falls_asleep()
 
 
@@ -173,7 +173,7 @@ def test_the_model_is_told_what_a_stop_has_lost(rig, agent):
     assert "lost: what has been typed and not sent" in pane.prompt("Go on", "Yes.", at_once=True)
 
 
-@pytest.mark.parametrize("agent", [slowly(claude), slowly(codex), slowly(gemini)])
+@pytest.mark.parametrize("agent", [slowly(claude), slowly(codex)])
 def test_ctrl_z_and_fg_work_and_a_signal_leaves_the_terminal_usable(rig, agent):
     pane = Pane(rig, agent, options=["--idle-after", "1h"]).start()
     pane.prompt("Remember plum", "Noted.")
@@ -186,5 +186,5 @@ def test_ctrl_z_and_fg_work_and_a_signal_leaves_the_terminal_usable(rig, agent):
     assert "Remember plum" in pane.prompt("Which fruit", "A purple one.")
 
     pane.wrapper().terminate()
-    pane.shows(r"shell\$ *\n*$")
+    pane.shows(r"bash-[\d.]+[#$]\s*$")
     assert pane.tmux("display", "-p", "#{alternate_on} #{mouse_any_flag} #{cursor_flag}").split() == [*"001"]

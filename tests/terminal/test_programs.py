@@ -89,6 +89,14 @@ def test_typing_is_work_and_a_terminals_reports_are_not():
     assert scene.monitor.work == 1
 
 
+def test_where_no_hook_tells_of_a_prompt_its_turn_does():
+    scene = Scene("codex")
+    scene.do("typed", b"hi\r")
+    assert scene.program.losses == {Loss.DRAFT}
+    scene.report("working")
+    assert scene.program.losses == set()
+
+
 TAKEN, LATER, ASKS, GOES_ON = "taken", "later", "blocked", "working"
 
 

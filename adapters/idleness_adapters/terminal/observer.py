@@ -30,6 +30,8 @@ class TerminalObserver:
     """It puts a draft aside until the next prompt has been sent."""
     mode_keys: tuple[bytes, ...] = ()
     """They change its rights, which it tells only with the next prompt."""
+    tells_of_prompts = False
+    """If not, the start of a turn shows that it has taken one."""
     is_trusted = False
     """Once it has said what it is doing, its output and its effort are no work."""
 
@@ -103,6 +105,8 @@ class TerminalObserver:
         else:
             states.pop(task, None)
         self.has_spoken = True
+        if "" in states and not (track.turn_open or self.tells_of_prompts):
+            self.draft.taken(track.now)
         track.set_turn("" in states)
         track.replace(SUBAGENT, [each for each in states if each and states[each] == WORKING])
         track.progress(SUBAGENT, task)

@@ -8,8 +8,10 @@ STATUS_QUERY = b"\x1b]7501;?\x1b\\"
 FOCUS_REPORTS = 1004
 
 _LONGEST = 8192
-_SEQUENCE = re.compile(rb"\x1b(?:\](0|2|7501);([^\x07\x1b]*)(?:\x07|\x1b\\)|\[([?<>=])([\d;]{0,99})([hlum]))")
-_UNFINISHED = re.compile(rb"\x1b(?:\][^\x07\x1b]*\x1b?|\[(?:[?<>=][\d;]*)?)?\Z")
+_SEQUENCE = re.compile(rb"\x1b(?:\](0|2|7501);([^\x07\x1b]*)(?:\x07|\x1b\\)|\[([?<>])([\d;]{0,99})([hlum]))")
+_BEGINNINGS = b"\x1b]", b"\x1b[?", b"\x1b[<", b"\x1b[>"
+"""Looking for these is far quicker than trying `_SEQUENCE` at each change of colour."""
+_UNFINISHED = re.compile(rb"\x1b(?:\][^\x07\x1b]*\x1b?|\[(?:[?<>][\d;]*)?)?\Z")
 _ON_AT_FIRST = (7, 25)
 """Wrapping, and the cursor."""
 _OFF_AT_FIRST = (
@@ -114,7 +116,8 @@ class OutputScanner:
         if last < 0:
             return []
         found: list[Shown] = []
-        for osc, text, lead, numbers, verb in _SEQUENCE.findall(data):
+        may_have_any = any(each[-1] in data and each in data for each in _BEGINNINGS)
+        for osc, text, lead, numbers, verb in _SEQUENCE.findall(data) if may_have_any else ():
             if verb:
                 self.modes.read(lead, [int(each or 0) for each in numbers.split(b";")], verb)
             else:

@@ -1,6 +1,5 @@
 """Feeding one ledger from all that shows what a terminal program is doing."""
 
-import asyncio
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import partial
@@ -23,9 +22,6 @@ from idleness_adapters.terminal.observer import SESSION
 from idleness_adapters.terminal.output import Shown
 from idleness_adapters.terminal.programs.program import Program
 
-_READ_KEYS_AFTER = 0.05
-"""Seconds, so that their echo comes first."""
-
 
 class Witness:
     def __init__(
@@ -38,7 +34,7 @@ class Witness:
         go_between: str | None,
     ) -> None:
         self.program, self._clock, self._monitor = program, clock, monitor
-        self._draws, self._changed, self._loop = draws, changed, asyncio.get_running_loop()
+        self._draws, self._changed = draws, changed
         self.watcher = WorkWatcher(clock, monitor, monitor.apply, changed, go_between)
         self._typed: list[tuple[Instant, bytes]] = []
         self._draws_seen = 0
@@ -55,8 +51,7 @@ class Witness:
         self._changed()
 
     def typed(self, data: bytes) -> None:
-        if not self._typed:
-            self._loop.call_later(_READ_KEYS_AFTER, self._read_keys)
+        """They are read on the beat, or before anything else is, so that their echo comes first."""
         self._typed.append((self._clock.now(), data))
 
     def shown(self, shown: list[Shown]) -> None:

@@ -22,7 +22,7 @@ _NOT_TWICE = "-w --worktree --tmux --teleport --file --no-session-persistence"
 
 class Claude(Program):
     is_trusted, own_programs, stash_key = True, ("claude",), b"\x13"
-    mode_keys = (SHIFT_TAB,)
+    mode_keys, tells_of_prompts = (SHIFT_TAB,), True
     flags = Flags(
         none=f"{_BYPASS} --allow-dangerously-skip-permissions --ax-screen-reader --bare --brief --chrome -c"
         " --continue --disable-slash-commands --exclude-dynamic-system-prompt-sections --fork-session --ide"

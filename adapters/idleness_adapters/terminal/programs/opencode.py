@@ -42,7 +42,7 @@ export const Idleness = async () => (say("loaded"), {{
 
 class OpenCode(Program):
     is_trusted, own_programs = True, ("opencode", ".opencode")
-    mode_keys = TAB, SHIFT_TAB
+    mode_keys, tells_of_prompts = (TAB, SHIFT_TAB), True
     flags = Flags(
         none="--print-logs --pure --mdns -c --continue --fork --auto --mini --no-replay",
         one="--log-level --port --hostname --mdns-domain -m --model -s --session --prompt --agent"
