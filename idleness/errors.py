@@ -58,6 +58,7 @@ class Cause(StrEnum):
 
     REMOVED_ON_STOP = "removed_on_stop"
     TEMPORARY_MOUNT = "temporary_mount"
+    FOLDER_NOT_KEPT = "folder_not_kept"
     NO_VOLUME = "no_volume"
     VOLUME_DELETED_ON_STOP = "volume_deleted_on_stop"
     SEVERAL_REPLICAS = "several_replicas"

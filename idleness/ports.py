@@ -172,7 +172,9 @@ class Abilities:
     measure: Callable[[Call], Awaitable[Effort]] | None = None
     """The whole workspace, since its start."""
     attach: Callable[[Call], Awaitable[Any]] | None = None
-    """Gives the gateway its way into the workspace."""
+    """Gives the gateway its way into the workspace, and the agent to run there."""
+    enter: Callable[[Call], Awaitable[Any]] | None = None
+    """Gives that way, with or without an agent, for a look at all that runs there."""
 
     @classmethod
     def of(cls, runtime: object) -> "Abilities":

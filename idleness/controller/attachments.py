@@ -7,10 +7,12 @@ from idleness.controller.admin import recorded
 from idleness.controller.repository import Repository, Transaction
 from idleness.decisions.losing import lost_by_a_stop
 from idleness.errors import Refused, RuntimeFailure
+from idleness.evidence import occupants
 from idleness.evidence.ledger import fold
 from idleness.evidence.reports import Report, fold_report
 from idleness.evidence.session import Activity, Session
-from idleness.records.attachments import MAX_ATTACHMENTS, Attachment
+from idleness.evidence.session import Heard as Reporter
+from idleness.records.attachments import MAX_ATTACHMENTS, SURROUNDINGS, Attachment
 from idleness.records.runs import Kind, Trigger
 from idleness.records.workspace import Workspace
 from idleness.signals import AgentEnded
@@ -22,7 +24,7 @@ MAX_SAVED = 2**18
 
 def session_of(agent: str) -> str:
     """The session under which an agent's work is recorded."""
-    return f"acp:{agent}"
+    return occupants.SESSION if agent == SURROUNDINGS else f"acp:{agent}"
 
 
 @dataclass(frozen=True, slots=True)
@@ -60,12 +62,23 @@ class Attachments:
                 # One that we heard of since we asked may be newer than the answer.
                 if whole and known.resident is not None and agent not in heard and known.heard_at <= asked_at:
                     workspace = _with(_crashed(tx, workspace, agent), agent, known.without_resident())
-            for agent in list(heard)[:MAX_ATTACHMENTS]:
+            for agent in list(heard)[: MAX_ATTACHMENTS + 1]:
                 workspace = _after(tx, workspace, agent[:64], heard[agent], machine, user)
             return stored if workspace is stored else tx.put(workspace)
 
         asked_at = self._repo.clock.now()
         return await self._repo.change(id, decide)
+
+    async def record_sight(self, id: str, not_kept: str | None, *, is_opaque: bool = False) -> None:
+        folder = not_kept and "".join(filter(str.isprintable, not_kept[:256]))
+
+        async def decide(tx: Transaction) -> None:
+            workspace = await tx.need(Workspace, id)
+            facts = replace(workspace.runtime_facts, not_kept=folder, is_opaque=is_opaque)
+            if facts != workspace.runtime_facts:
+                tx.put(replace(workspace, runtime_facts=facts))
+
+        await self._repo.change(id, decide)
 
     def check_room(self, workspace: Workspace, agent: str) -> None:
         _with_room(workspace, agent)
@@ -84,6 +97,8 @@ def _after(
     if not is_new and heard.closes > known.closes:
         recorded(tx, Kind.SESSION_SLEEP, workspace, Trigger.DUE)
     before = workspace.sessions.get(session_of(agent)) or Session()
+    if agent == SURROUNDINGS and is_new:  # That we have begun to look is no work.
+        before = replace(before, activity=Activity.IDLE, heard=Reporter(epoch=report.epoch, at=tx.now))
     after = fold_report(before, report, tx.now, tx.repo.policy_of(workspace))
     attachment = Attachment(
         report.epoch,
@@ -98,7 +113,9 @@ def _after(
         {name[:64]: alias[:256] for name, alias in list(heard.aliases.items())[-MAX_ALIASES:]},
         user=user,
     )
-    return _with(workspace.with_session(session_of(agent), after, tx.now), agent, attachment)
+    if agent != SURROUNDINGS or after.version or after.losses or occupants.SESSION in workspace.sessions:
+        workspace = workspace.with_session(session_of(agent), after, tx.now)
+    return _with(workspace, agent, attachment)
 
 
 def _is_outdated(workspace: Workspace, agent: str, report: Report) -> bool:
@@ -113,6 +130,8 @@ def _is_outdated(workspace: Workspace, agent: str, report: Report) -> bool:
 
 def _crashed(tx: Transaction, workspace: Workspace, agent: str) -> Workspace:
     """Its agent, or its whole resident, has ended unasked. A full idle interval follows."""
+    if agent == SURROUNDINGS:
+        return workspace  # People's work does not end with a resident, and the next one finds it.
     session, policy = (
         workspace.sessions.get(session_of(agent)) or Session(Activity.IDLE),
         tx.repo.policy_of(workspace),
@@ -130,9 +149,9 @@ def _with(workspace: Workspace, agent: str, attachment: Attachment) -> Workspace
 def _with_room(workspace: Workspace, agent: str) -> Workspace:
     """The oldest one that no resident has gives way."""
     attachments = workspace.attachments
-    if agent in attachments or len(attachments) < MAX_ATTACHMENTS:
+    if agent in (*attachments, SURROUNDINGS) or len(attachments.keys() - {SURROUNDINGS}) < MAX_ATTACHMENTS:
         return workspace
-    unused = (name for name, each in attachments.items() if each.resident is None)
+    unused = (name for name, each in attachments.items() if each.resident is None and name != SURROUNDINGS)
     if (oldest := min(unused, key=lambda name: attachments[name].heard_at, default=None)) is None:
         raise Refused(f"a workspace may have at most {MAX_ATTACHMENTS} agents at one time")
     return replace(

@@ -32,6 +32,10 @@ class Job:
         return digest(self.kind.value, self.origin.key, self.origin.since)
 
     @property
+    def source(self) -> str:
+        return "terminal" if self.origin.purpose is Purpose.TERMINAL else self.kind.value
+
+    @property
     def program(self) -> str:
         """What a person would call it: its first process that is no shell."""
         return min(self.processes, key=lambda each: (each.is_shell, each.usage.born_at, each.pid)).program
@@ -39,7 +43,8 @@ class Job:
     def progressed(self, before: Survey, now: Instant) -> bool:
         """A server logs for ever, so its output does not count. Being used does, as network."""
         printed = self.kind is WorkKind.JOB and any(_wrote(each, before) for each in self.processes)
-        return printed or any_progress(self.processes, before, now)
+        typed = any(each.typed_at and each.typed_at != _was(each, before).typed_at for each in self.processes)
+        return printed or typed or any_progress(self.processes, before, now)
 
 
 def any_progress(processes: Iterable[Process], before: Survey, now: Instant) -> bool:
@@ -90,12 +95,21 @@ class Jobs:
 
         The jobs of a session that has been closed count for the session `homeless`.
         """
-        before, self.roles = (
-            self.running,
-            roles_in(survey, origins, self._known(survey, origins), own_programs),
-        )
-        self.running = {job.key: job for job in _grouped(survey, self.roles.jobs)}
-        self._note_answers(survey, origins)
+        roles = roles_in(survey, origins, self._known(survey, origins), own_programs)
+        self._note_answers(survey, roles, origins)
+        return self.follow(survey, roles, ledgers, turns, homeless)
+
+    def follow(
+        self,
+        survey: Survey,
+        roles: Roles,
+        ledgers: Mapping[str, Session],
+        turns: Sequence[Turn] = (),
+        homeless: str = "",
+    ) -> list[tuple[str, Signal]]:
+        """The same, once it is known which processes are jobs."""
+        before, self.roles = self.running, roles
+        self.running = {job.key: job for job in _grouped(survey, roles.jobs)}
         homes = {
             key: job.origin.session if job.origin.session in ledgers else homeless
             for key, job in self.running.items()
@@ -116,9 +130,9 @@ class Jobs:
             if _lives(self.latest.processes[pid], survey)
         }
 
-    def _note_answers(self, survey: Survey, origins: Sequence[Origin]) -> None:
+    def _note_answers(self, survey: Survey, roles: Roles, origins: Sequence[Origin]) -> None:
         calls = [each for each in origins if each.covers(self.latest.at, survey.at)]
-        for helper in (survey.processes[pid] for pid in self.roles.spoken_to):
+        for helper in (survey.processes[pid] for pid in roles.spoken_to):
             born_at = helper.usage.born_at
             for_files = any(
                 each.purpose is Purpose.FILES and each.covers(born_at, born_at) for each in origins
@@ -128,7 +142,7 @@ class Jobs:
 
     def _begun(self, homes: Mapping[str, str]) -> Iterator[tuple[str, Signal]]:
         for key, job in self.running.items():
-            yield homes[key], Opened(key, job.kind.value, kind=job.kind)
+            yield homes[key], Opened(key, job.source, kind=job.kind)
             yield homes[key], Named(key, job.program)
             if job.origin.guess:
                 yield homes[key], Released(job.origin.guess, reusable=True)
@@ -176,6 +190,10 @@ def _grouped(survey: Survey, origins: Mapping[int, Origin]) -> Iterator[Job]:
 def _lives(process: Process, survey: Survey) -> bool:
     now = survey.processes.get(process.pid)
     return now is not None and now.usage.born_at == process.usage.born_at
+
+
+def _was(process: Process, before: Survey) -> Process:
+    return before.processes.get(process.pid, process)
 
 
 def _wrote(process: Process, before: Survey) -> bool:

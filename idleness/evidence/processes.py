@@ -37,6 +37,15 @@ class Process:
     folder: str | None = None
     """Only of the agent, and of a shell that awaits commands."""
 
+    # The rest is only in a survey of a whole workspace.
+    terminal: str | None = None
+    typed_at: Instant | None = None
+    """When its terminal last had input, if it ever has."""
+    is_a_unit: bool = False
+    """systemd has started it."""
+    from_outside: bool = False
+    """Its environment is that of an agent's command, a login or a terminal."""
+
     @property
     def parent(self) -> int:
         return self.usage.parent
@@ -188,6 +197,15 @@ def _heads(processes: Processes, tied: Collection[int]) -> Iterator[Process]:
     for process in processes.values():
         if process.pid not in tied and (process.parent in tied or process.parent not in processes):
             yield process
+
+
+def line_of(pid: int, parents: Mapping[int, int]) -> set[int]:
+    """It and its ancestors, as far as they are known."""
+    line = set()
+    while pid in parents and pid not in line:
+        line.add(pid)
+        pid = parents[pid]
+    return line
 
 
 def eldest_first(processes: Processes) -> Iterator[Process]:

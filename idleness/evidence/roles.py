@@ -12,7 +12,7 @@ from enum import Enum, auto
 
 from idleness.durations import SECOND, Instant
 from idleness.evidence.effort import TICK
-from idleness.evidence.processes import Process, Survey, eldest_first, words_in
+from idleness.evidence.processes import Process, Survey, eldest_first, line_of, words_in
 
 SLACK = SECOND
 """A process may be born this long before its call is announced, or after it is said to have ended."""
@@ -27,6 +27,8 @@ class Purpose(Enum):
     OTHER = auto()
     MCP = auto()
     COMMAND = auto()
+    TERMINAL = auto()
+    """One that a person is connected to."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -110,18 +112,11 @@ def roles_in(
 def serving(job: Collection[Process]) -> set[int]:
     """The part of a job that is a server: each listener, what runs it or is run by it, and what reads it."""
     parents = {each.pid: each.parent for each in job}
-
-    def line_of(pid: int) -> set[int]:
-        line = set()
-        while pid in parents and pid not in line:
-            line.add(pid)
-            pid = parents[pid]
-        return line
-
     listeners = {each.pid for each in job if each.listens}
     if not listeners:
         return listeners
-    part = {pid for pid in parents if line_of(pid) & listeners}.union(*map(line_of, listeners))
+    lines = {pid: line_of(pid, parents) for pid in parents}
+    part = {pid for pid in parents if lines[pid] & listeners}.union(*(lines[pid] for pid in listeners))
     while True:
         # A terminal is both their input and their output, and makes no pipeline.
         outputs = {each.stdio[1] for each in job if each.pid in part and each.stdio[1] != each.stdio[0]}

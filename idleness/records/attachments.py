@@ -7,6 +7,8 @@ from idleness.durations import Instant
 from idleness.values import Value
 
 MAX_ATTACHMENTS = 16
+SURROUNDINGS = ""
+"""In place of an agent's name: all else that a resident sees."""
 
 
 @dataclass(frozen=True)

@@ -12,6 +12,7 @@ from idleness.evidence.effort import measure_every
 from idleness.evidence.reports import awaiting_progress
 from idleness.policy import Policy
 from idleness.records.runs import Kind
+from idleness.records.runtime_facts import Ability
 from idleness.records.states import State, WorkspaceStage
 from idleness.records.workspace import Workspace
 
@@ -133,8 +134,14 @@ def _waits_at(workspace: Workspace) -> Instant | None:
 
 def _look_at(workspace: Workspace, now: Instant, policy: Policy) -> Instant | None:
     """While no client relays its resident's word, we must go and ask."""
-    if not (workspace.attachments and workspace.state is State.AWAKE) or workspace.missing:
+    if workspace.state is not State.AWAKE or workspace.missing:
         return None
+    if not workspace.attachments:
+        # From its discovery until one look succeeds, so that the operator soon hears what a stop would lose.
+        facts, since = workspace.runtime_facts, workspace.state_since
+        if not (facts.seen and facts.seen.discovered and workspace.can(Ability.ATTACH)) or facts.is_opaque:
+            return None
+        return since if facts.looked_at < since else facts.looked_at + max(SECOND, facts.looked_at - since)
     heard_at = earliest(
         *(each.heard_at for each in workspace.attachments.values() if each.resident is not None)
     )

@@ -42,8 +42,8 @@ def foresee(workspace: Workspace, verdict: Verdict, now: Instant, policy: Policy
         stops_at = deepen_at(workspace, now, policy)
         return Outlook(stops_at=workspace.life_ends_at(policy) if stops_at and paused else stops_at)
     due = _due(workspace, verdict, now)
-    seen, gave_up = workspace.runtime_facts.seen, workspace.sleep_backoff.exhausted(policy)
-    hazard = seen and seen.hazard and not policy.allow_degraded
+    gave_up = workspace.sleep_backoff.exhausted(policy)
+    hazard = workspace.runtime_facts.hazard and not policy.allow_degraded
     applies = {
         Hindrance.OBSERVING: policy.observe,
         Hindrance.GAVE_UP: gave_up and not hazard,  # Mending that is as good as a retry.

@@ -21,6 +21,7 @@ class Ability(StrEnum):
     FREEZE = auto()
     INSPECT = auto()
     ATTACH = auto()
+    ENTER = auto()
     KEEPALIVE = auto()
     MEASURE = auto()
 
@@ -51,6 +52,15 @@ class RuntimeFacts(Value):
     meter: Meter | None = None
     looked_at: Instant = 0
     """When its resident was last asked between sleeps, whether or not it answered."""
+    is_opaque: bool = False
+    """No resident can run in it, so only its reports show its work."""
+    not_kept: str | None = None
+    """A folder that somebody works in, and that a stop would lose."""
+
+    @property
+    def hazard(self) -> Cause | None:
+        """Why a stop would lose files."""
+        return (self.seen and self.seen.hazard) or (Cause.FOLDER_NOT_KEPT if self.not_kept else None)
 
     def equipped(self, abilities: tuple[Ability, ...], now: Instant) -> "RuntimeFacts":
         """With what each of these abilities needs, and nothing of one that the runtime has lost."""
@@ -73,5 +83,5 @@ class RuntimeFacts(Value):
         return replace(self, seen=seen, reporting_asleep=False)
 
     def unmeasured(self) -> "RuntimeFacts":
-        """A new life's effort counts from nothing."""
-        return replace(self, meter=Meter()) if self.meter else self
+        """A new life's effort counts from nothing, and it may have other mounts."""
+        return replace(self, meter=self.meter and Meter(), not_kept=None)

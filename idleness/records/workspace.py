@@ -11,6 +11,7 @@ from idleness.decisions.losing import Lost, at_risk, idle_at, lost_by_a_stop
 from idleness.decisions.verdict import Blocker, Reason, Verdict
 from idleness.durations import Duration, Instant
 from idleness.errors import Cause
+from idleness.evidence import occupants
 from idleness.evidence.ledger import worked
 from idleness.evidence.session import Activity, Session, work_clock
 from idleness.policy import Policy
@@ -207,6 +208,8 @@ class Workspace(Value):
             if session.activity is None and self.can(Ability.ATTACH):
                 # Its prompts come through the service, so silence is idleness.
                 session = replace(session, activity=Activity.IDLE)
+            elif name == occupants.SESSION and len(self.sessions) == 1 and not self.can(Ability.ATTACH):
+                session = replace(session, activity=None)  # Its entrypoint may be an agent that is at work.
             hint = TaskEvidence((), session.task_ended_at is not None, session.task_ended_at)
             task = tasks.get(name, hint) if tasks else hint
             evidence = Evidence(

@@ -41,6 +41,7 @@ def pod_spec(script=SLEEPER, **container):
         "image": images.BUSYBOX,
         "imagePullPolicy": "Never",
         "command": ["sh", "-c", script],
+        "env": [{"name": "HOME", "value": "/data"}],
     }
     mounts = [{"name": "data", "mountPath": "/data"}]
     return {

@@ -10,6 +10,7 @@ import anyio
 from idleness import Busy, Cause, Evidence, Reason, classify_session_idleness
 from idleness.decisions.depth import to_keep
 from idleness.durations import SECOND, Instant, format_duration
+from idleness.evidence.jobs import Jobs
 from idleness.losses import Loss
 from idleness_adapters.acp.jsonrpc import Json
 from idleness_adapters.acp.observer import is_work
@@ -52,6 +53,11 @@ class Proxy(Control):
         self._lock_patience = LockPatience(self.monitor.policy)
         self._has_warned = self._has_told = self._has_taken_leave = False
         self._client.listen(self._dispatcher)
+
+    @property
+    def jobs(self) -> Jobs | None:
+        """Of the agent that runs now."""
+        return self._supervisor.agent.jobs if self._supervisor.agent else None
 
     async def start_agent(self) -> None:
         """Without this, the client's first request starts it. Raises `AgentFailure`."""

@@ -12,12 +12,14 @@ import anyio
 
 from idleness import SystemClock
 from idleness_adapters.files.home import FileLock
+from idleness_adapters.processes.everything import Everything
 from idleness_adapters.processes.python import python
 from idleness_adapters.proxy.links.child import ChildLauncher
 from idleness_adapters.resident.doorway import keep_door
 from idleness_adapters.resident.last_words import LastWords
 from idleness_adapters.resident.protocol import Join
 from idleness_adapters.resident.resident import Resident
+from idleness_adapters.resident.surroundings import Surroundings
 
 
 async def _serve(socket: Path, folder: str) -> None:
@@ -36,7 +38,10 @@ async def _serve(socket: Path, folder: str) -> None:
     def home(join: Join, named: str) -> str | None:
         return None if Path(named).is_dir() else join.folder or folder
 
-    resident = Resident(SystemClock(), launcher, home)
+    clock = SystemClock()
+    resident = Resident(
+        clock, launcher, home, Surroundings(clock, Everything().take, environment.get("HOME"), folder)
+    )
     with anyio.open_signal_receiver(signal.SIGTERM, signal.SIGINT) as signals:
         async with anyio.create_task_group() as group:
             group.start_soon(resident.run)

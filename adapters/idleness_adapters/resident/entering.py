@@ -11,6 +11,7 @@ ahead into bytes that are meant for another program.
 import shlex
 import sys
 from collections.abc import Awaitable, Callable, Mapping
+from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import PurePosixPath
 from typing import Protocol
@@ -68,6 +69,8 @@ class Entrance:
     """Whom `connect` enters as, if not the workspace's default user."""
     refusal: str | None = None
     """Why no agent may be started. One that runs can still be reached."""
+    lasting: Callable[[], Awaitable[tuple[str, ...]]] | None = None
+    """The mount points that outlive a stop, if the runtime knows them."""
 
 
 async def enter(shell: Callable[[], Awaitable[Execution]], workspace: str, start: bool) -> Execution | None:
@@ -128,7 +131,8 @@ class _Shell:
         )
 
     async def _ask(self, line: str) -> str:
-        await self._execution.write(f"{line}\n".encode())
+        with suppress(RuntimeFailure):  # The read finds out why.
+            await self._execution.write(f"{line}\n".encode())
         return await self._answer()
 
     async def _answer(self) -> str:
@@ -137,6 +141,8 @@ class _Shell:
         while not (output.endswith(b"\n") and b"idleness:" in output) and len(output) < 2**16:
             if not (data := await self._execution.read()):
                 last_words = (self._execution.stderr or output).decode(errors="replace").strip()[-300:]
+                if "executable file" in last_words:  # As runc and crun say it.
+                    raise Unusable("the workspace has no `sh`")
                 raise RuntimeFailure(f"its shell has ended: {last_words or 'it said nothing'}")
             output += data
         return output.rpartition(b"idleness:")[2].decode(errors="replace").strip()

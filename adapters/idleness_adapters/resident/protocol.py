@@ -112,6 +112,10 @@ class Look(Value):
     terms: Terms
     run: str = ""
     """The sleep that asks, if one does."""
+    lasting: tuple[str, ...] | None = None
+    """The mount points that outlive a stop, if the runtime knows them."""
+    homes: tuple[str | None, ...] = ()
+    """Where its agent keeps conversations, if it has one. None is the workspace's own `HOME`."""
 
 
 @dataclass(frozen=True)
@@ -154,6 +158,8 @@ class Delivered(Value):
 class Statuses(Value):
     agents: tuple[Status, ...]
     busy: bool = False
+    not_kept: str | None = None
+    """A folder that is on none of a `Look`'s mount points."""
 
 
 @dataclass(frozen=True)

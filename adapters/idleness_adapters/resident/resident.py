@@ -7,13 +7,16 @@ from functools import partial
 import anyio
 from anyio.abc import TaskGroup
 
-from idleness import Clock
-from idleness.records.attachments import MAX_ATTACHMENTS
+from idleness import Clock, Policy
+from idleness.durations import SECOND
+from idleness.evidence.effort import measure_every
+from idleness.records.attachments import MAX_ATTACHMENTS, SURROUNDINGS
 from idleness.values import Value, replace
 from idleness_adapters.acp import methods
 from idleness_adapters.acp.frames import parse
-from idleness_adapters.acp.jsonrpc import part, session_id
+from idleness_adapters.acp.jsonrpc import part, session_id, text
 from idleness_adapters.proxy.ports import Launcher
+from idleness_adapters.proxy.proxy import Proxy
 from idleness_adapters.resident.doorway import Connection
 from idleness_adapters.resident.protocol import (
     Bye,
@@ -26,6 +29,7 @@ from idleness_adapters.resident.protocol import (
     Token,
     unnumbered,
 )
+from idleness_adapters.resident.surroundings import Surroundings
 from idleness_adapters.resident.tenant import Tenant
 
 
@@ -33,9 +37,14 @@ class Resident:
     """`launcher` and `home` are for the agent that a `Join` describes: see `Hub` for the second."""
 
     def __init__(
-        self, clock: Clock, launcher: Callable[[Join], Launcher], home: Callable[[Join, str], str | None]
+        self,
+        clock: Clock,
+        launcher: Callable[[Join], Launcher],
+        home: Callable[[Join, str], str | None],
+        surroundings: Surroundings | None = None,
     ) -> None:
         self._clock, self._launcher, self._home = clock, launcher, home
+        self._surroundings = surroundings
         self._tenants: dict[str, Tenant] = {}
         self._asked: asyncio.Queue[tuple[Connection, Value]] = asyncio.Queue()
         self._sealed_under: Token | None = None
@@ -50,6 +59,8 @@ class Resident:
 
     async def run(self) -> None:
         async with anyio.create_task_group() as group:
+            if self._surroundings:
+                group.start_soon(self._watch, self._surroundings)
             while True:
                 connection, said = await self._asked.get()
                 if isinstance(said, Terms):
@@ -59,7 +70,19 @@ class Resident:
                 elif isinstance(said, Look | Seal):
                     group.start_soon(self._answer, connection, said)
 
+    async def _watch(self, surroundings: Surroundings) -> None:
+        while True:
+            await self._clock.sleep(min(SECOND, measure_every(surroundings.jobs.policy)))
+            if self._clock.now() >= surroundings.jobs.measure_at:
+                await surroundings.look(self._proxies, patiently=False)
+
+    @property
+    def _proxies(self) -> list[Proxy]:
+        return [each.proxy for each in self._tenants.values()]
+
     def _take(self, terms: Terms) -> None:
+        if self._surroundings:
+            self._surroundings.jobs.policy = Policy().overridden(terms.policy)
         self._token = max(self._token, terms.token or self._token)
         if self._sealed_under and self._token > self._sealed_under and not self._answering.locked():
             self._sealed_under = None
@@ -107,22 +130,45 @@ class Resident:
             self._take(asked.terms)
         async with self._answering:
             busy = not await self._seal(asked) if isinstance(asked, Seal) else await self._look(asked)
-            connection.say(Statuses(tuple(each.status() for each in self._tenants.values()), busy))
+            statuses = [each.status() for each in self._tenants.values()]
+            statuses += [self._surroundings.status(self._token[1])] if self._surroundings else []
+            not_kept = self._not_kept(asked) if isinstance(asked, Look) else None
+            connection.say(Statuses(tuple(statuses), busy, not_kept))
         connection.close()
 
+    def _not_kept(self, look: Look) -> str | None:
+        if look.lasting is None or self._surroundings is None:
+            return None
+        sessions = (
+            each for tenant in self._tenants.values() for each in tenant.conversation.sessions.values()
+        )
+        homes = (each or self._surroundings.home for each in look.homes)
+        return self._surroundings.not_kept(
+            look.lasting, [*(text(each.params, "cwd") for each in sessions), *homes]
+        )
+
     async def _look(self, look: Look) -> bool:
-        for tenant in list(self._tenants.values()):
-            await tenant.proxy.look()
+        for proxy in self._proxies:
+            await proxy.look()
+        if self._surroundings:
+            await self._surroundings.look(self._proxies, patiently=bool(look.run))
         if look.run:
-            self._looked = look.run, {name: each.proxy.monitor.work for name, each in self._tenants.items()}
+            work = {name: each.proxy.monitor.work for name, each in self._tenants.items()}
+            self._looked = (
+                look.run,
+                work | {SURROUNDINGS: self._surroundings.work if self._surroundings else 0},
+            )
         return False
 
     async def _seal(self, seal: Seal) -> bool:
         """There is no await between its checks and the moment when frames stop crossing."""
+        if self._surroundings:
+            await self._surroundings.look(self._proxies, patiently=True)
         tenants, (run, work) = list(self._tenants.values()), self._looked
         if seal.token < self._token:
             return False  # It is late: the workspace has been seen to run since.
         is_busy = run != seal.run or any(each.proxy.is_busy(work.get(each.name, -1)) for each in tenants)
+        is_busy |= bool(self._surroundings and self._surroundings.work != work.get(SURROUNDINGS))
         if is_busy and not seal.forced:
             return False
         self._sealed_under = seal.token

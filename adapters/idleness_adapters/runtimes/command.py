@@ -82,9 +82,10 @@ class CommandRuntime(SteppedRuntime):
         super().__init__([step for step in get_args(OptionalStep) if step in self._commands])
         self._folder, self._fences = folder.absolute(), fences
         if isinstance(table, CommandTable) and (table.shell or table.agent):
-            if not (table.shell and table.agent):
-                raise Invalid("agent" if table.shell else "shell", "the gateway needs both shell and agent")
-            self.abilities = replace(self.abilities, attach=partial(self._attach, tuple(table.agent)))
+            if not table.shell:
+                raise Invalid("shell", "the gateway needs both shell and agent")
+            way_in = partial(self._attach, tuple(table.agent or ()))
+            self.abilities = replace(self.abilities, enter=way_in, attach=way_in if table.agent else None)
 
     async def check(self) -> None:
         for step, (program, *_) in self._commands.items():

@@ -321,6 +321,10 @@ def _of_its_processes(view: WorkspaceView) -> Iterator[str]:
     if view.detached:
         listed = ", ".join(f"{each.program} (pid {each.pid})" for each in view.detached)
         yield f"{'A sleep will leave' if view.may_sleep else 'Left'} running: {listed}."
+    if view.not_kept:
+        yield f"{view.not_kept} is on storage that a stop does not keep."
+    if view.opaque:
+        yield "The service cannot look inside it, so only its reports show its work."
     for each in view.attachments:
         runs = "stopped" if not each.running else "frozen" if _depth(view) is Depth.FROZEN else "running"
         clients = {0: "no client is", 1: "a client is"}.get(each.clients, f"{each.clients} clients are")

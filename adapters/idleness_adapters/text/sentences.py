@@ -30,6 +30,7 @@ _SOURCES = {
     "acp_marked_background": "work that a tool began in the background",
     "command": "a command that a tool left running",
     "job": "a job",
+    "terminal": "a person's terminal",
     "server": "a server",
     "turn": "a turn",
     "acp_subagent": "a subagent",
@@ -111,6 +112,10 @@ CAUSES: dict[str, tuple[str, str]] = {
     Cause.TEMPORARY_MOUNT: (
         "a stop would empty a tmpfs or an emptyDir that may hold work",
         "mount a lasting volume there, or set idleness.allow-degraded=true",
+    ),
+    Cause.FOLDER_NOT_KEPT: (
+        "a stop would lose its agent's home, or a folder that is worked in",
+        "move that to a lasting volume, or set idleness.allow-degraded=true",
     ),
     Cause.NO_VOLUME: ("a stop would lose its files", "mount a volume claim where the agent works"),
     Cause.VOLUME_DELETED_ON_STOP: (

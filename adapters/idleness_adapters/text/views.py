@@ -13,6 +13,7 @@ from idleness.errors import Cause
 from idleness.evidence.processes import Detached
 from idleness.evidence.session import Activity
 from idleness.policy import Overrides, Policy
+from idleness.records.attachments import SURROUNDINGS
 from idleness.records.chores import forced_at
 from idleness.records.outlook import Hindrance, Outlook, foresee
 from idleness.records.runs import Kind
@@ -204,6 +205,10 @@ class WorkspaceView(Value):
     group: str | None = None
     members: tuple[MemberView, ...] = ()
     """The rest of its group."""
+    not_kept: str | None = None
+    """A folder that somebody works in, and that a stop would lose."""
+    opaque: bool = False
+    """The service has tried to look inside it, and cannot."""
 
     @property
     def may_sleep(self) -> bool:
@@ -217,7 +222,7 @@ class WorkspaceView(Value):
         policy, ended = base.overridden(workspace.registration.policy), workspace.ended_at is not None
         seen = workspace.runtime_facts.seen or Seen()
         running, proxy = workspace.state.running, workspace.proxy
-        hazard = None if policy.allow_degraded else seen.hazard
+        hazard = None if policy.allow_degraded else workspace.runtime_facts.hazard
         outlook = Outlook() if ended else foresee(workspace, verdict, now, policy, paused=paused)
         owed = workspace.needs_wake or workspace.reminders.waits_at is not None
         observed, wakes = workspace.totals.observed, workspace.wake_backoff
@@ -238,6 +243,8 @@ class WorkspaceView(Value):
             runtime=workspace.runtime,
             labels=workspace.registration.labels,
             group=workspace.group_name,
+            not_kept=workspace.runtime_facts.not_kept,
+            opaque=workspace.runtime_facts.is_opaque,
             policy=policy.model_dump(mode="json"),
             sessions=tuple(
                 SessionView(name, session.task_id, session.activity, session.work_at)
@@ -257,6 +264,7 @@ class WorkspaceView(Value):
             attachments=tuple(
                 AttachmentView(name, each.running, each.clients > 0, each.heard_by, each.clients)
                 for name, each in workspace.attachments.items()
+                if name != SURROUNDINGS
             ),
             depth=None if running or ended else Depth.FROZEN if workspace.frozen else Depth.STOPPED,
             choice=choice,

@@ -24,9 +24,11 @@ spec:
           image: busybox
           imagePullPolicy: IfNotPresent
           command: [sh, -c, 'trap "exit 0" TERM; sleep inf & wait']
+          # A pod keeps only what is on a claim, and an agent keeps its conversations in its home.
           workingDir: /work
           volumeMounts:
-            - {name: work, mountPath: /work}
+            - {name: work, mountPath: /work, subPath: project}
+            - {name: work, mountPath: /root, subPath: home}
   volumeClaimTemplates:
     - metadata:
         name: work

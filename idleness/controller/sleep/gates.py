@@ -63,6 +63,10 @@ class Gates:
         """From the first gate on: whether this sleep is a freeze, and so has no snapshot."""
         return self._choice is not None and self._choice.depth is Depth.FROZEN
 
+    @property
+    def _has_an_inside(self) -> bool:
+        return self._claimed.workspace.can(Ability.ATTACH) or self._claimed.workspace.can(Ability.ENTER)
+
     async def before_sleep(self) -> Verdict:
         """Gate 1. Take the snapshot once it has passed."""
 
@@ -101,7 +105,7 @@ class Gates:
             return replace(workspace, sleep=sleep)
 
         known = self._claimed.workspace
-        if self._reader.external or self._flush or known.can(Ability.ATTACH) or known.group_name:
+        if self._reader.external or self._flush or self._has_an_inside or known.group_name:
             verdict = await self._gate(Action.AT_STOP, None, commit)
             await self.reread()
         else:  # All the evidence is in the record, so the gate's own write is as good as reading it again.
@@ -126,7 +130,8 @@ class Gates:
         """Once the last gate has passed. If the answer is lost, only a wake can lift the seal for sure."""
         try:
             await self._ask_resident(
-                lambda host, workspace: host.seal(workspace, self.run.id, forced=self._forced)
+                lambda host, workspace: host.seal(workspace, self.run.id, forced=self._forced),
+                unless_absent=True,
             )
         except Busy:
             raise
@@ -135,14 +140,16 @@ class Gates:
             raise
         self._sealed = True
 
-    async def _ask_resident(self, ask: Callable[[AgentHost, Workspace], Awaitable[None]]) -> None:
+    async def _ask_resident(
+        self, ask: Callable[[AgentHost, Workspace], Awaitable[None]], *, unless_absent: bool = False
+    ) -> None:
         """Losing sight of it is never idleness. But a sleep that is forced does not need to be idle."""
         claimed, host = self._claimed, self._claimed.repo.agent_host
-        if host is None or not claimed.workspace.can(Ability.ATTACH):
+        if host is None or not self._has_an_inside:
             return
         workspace = await claimed.repo.need(Workspace, claimed.workspace.id)
         try:
-            if workspace.has_resident:
+            if workspace.has_resident or (workspace.can(Ability.ENTER) and not unless_absent):
                 await self._clock.within(claimed.policy.runtime_timeout, lambda: ask(host, workspace))
         except (RuntimeFailure, TimeoutError) as error:
             if not self._forced:
@@ -213,7 +220,10 @@ class Gates:
         if self._flush:
             await self._claimed.ask(self._flush)
         if not self._sealed:
-            await self._ask_resident(lambda host, workspace: host.look(workspace, self.run.id))
+            await self._ask_resident(
+                lambda host, workspace: host.look(workspace, self.run.id),
+                unless_absent=self._first_seen is not None,
+            )
         silent = [] if self._forced else await look_at_members(self._claimed.repo, self._claimed.workspace)
         workspace, verdict = await self._reader.read(self._claimed.workspace.id, requested=requested)
         self._claimed.known[Workspace, workspace.id] = workspace

@@ -7,6 +7,7 @@ from idleness.controller.repository import Repository, log
 from idleness.decisions.groups import MemberEvidence
 from idleness.errors import NotFound, Refused, RuntimeFailure
 from idleness.records.groups import is_up
+from idleness.records.runtime_facts import Ability
 from idleness.records.workspace import Workspace
 
 
@@ -14,7 +15,7 @@ async def look_at_members(repo: Repository, workspace: Workspace) -> list[Member
     """Bring the record of each other member that has a resident up to date. Return those that are silent."""
     silent = []
     for member in await other_members(repo, workspace):
-        if repo.agent_host and is_up(member) and member.has_resident:
+        if repo.agent_host and is_up(member) and (member.has_resident or member.can(Ability.ENTER)):
             limit = repo.policy_of(member).runtime_timeout
             try:
                 await repo.clock.within(limit, partial(repo.agent_host.look, member))

@@ -7,7 +7,7 @@ from idleness.controller.reader import Reader
 from idleness.controller.repository import Repository, Transaction
 from idleness.controller.sleep.gates import Gates, gated
 from idleness.durations import MINUTE, SECOND
-from idleness.errors import Busy, ClaimLost, Degraded, Fenced, RuntimeFailure
+from idleness.errors import Busy, Cause, ClaimLost, Degraded, Fenced, RuntimeFailure
 from idleness.ports import Abilities, Call, Runtime, Saved
 from idleness.records.backoff import Backoff, asked_delay, backoff
 from idleness.records.chores import Chore
@@ -128,6 +128,8 @@ async def _snapshot(claimed: ClaimedRun, runtime: Runtime) -> Saved:
 async def _verify(claimed: ClaimedRun, runtime: Runtime, snapshot: Saved) -> None:
     try:
         await claimed.ask(runtime.verify, snapshot.reference)
+        if folder := claimed.workspace.runtime_facts.not_kept:
+            raise Degraded(f"a stop would lose {folder}", cause=Cause.FOLDER_NOT_KEPT)
     except Degraded as error:
         if not claimed.policy.allow_degraded:
             raise

@@ -1,5 +1,6 @@
 """What we read of Docker's and Podman's answers, and what it means."""
 
+from collections.abc import Collection
 from typing import Any
 
 from pydantic import AliasPath, BaseModel, ConfigDict, Field, model_validator
@@ -70,6 +71,7 @@ class _HostConfig(_DockerPart):
 class _Mount(_DockerPart):
     type: str = ""
     name: str = ""
+    source: str = ""
     destination: str
 
 
@@ -102,6 +104,16 @@ class Container(_DockerPart):
             return Degraded("it was created with --rm", cause=Cause.REMOVED_ON_STOP)
         mounts = (m.destination for m in self.mounts if m.type == "tmpfs" or m.name in volumes_in_memory)
         return emptied([*self.host_config.tmpfs, *mounts], self.config.working_dir)
+
+    def lasting(self, volumes_in_memory: Collection[str]) -> tuple[str, ...]:
+        """Podman calls an overlay (`:O`) a bind, but keeps what is written to it only while it runs."""
+        mounts = (each for each in self.mounts if each.type in ("bind", "volume"))
+        kept = (
+            each
+            for each in mounts
+            if each.name not in volumes_in_memory and "/userdata/overlay/" not in each.source
+        )
+        return "/", *(each.destination for each in kept)
 
     def sighting(self) -> Sighting:
         # A restart policy's own restarts are nobody's doing, and a crash loop must not keep it awake.

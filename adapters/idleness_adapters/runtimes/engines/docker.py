@@ -86,7 +86,9 @@ class DockerRuntime(EngineRuntime):
                 volume = await self.client._query_json(f"volumes/{name}")
                 if (volume.get("Options") or {}).get("type") == "tmpfs":
                     in_memory.add(name)
-        return Disk(f"container/{container.id}", container.hazard(frozenset(in_memory)))
+        return Disk(
+            f"container/{container.id}", container.hazard(frozenset(in_memory)), container.lasting(in_memory)
+        )
 
     async def stop(self, call: Call) -> None:
         container = await self.find(call.workspace)

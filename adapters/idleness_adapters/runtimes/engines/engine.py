@@ -28,6 +28,8 @@ class Disk:
     name: str
     hazard: RuntimeFailure | None
     """Why not to stop it. `allow_degraded` overrules only a `Degraded`."""
+    lasting: tuple[str, ...]
+    """The mount points that outlive a stop."""
 
 
 class EngineTable(AddedCommands):
@@ -61,6 +63,7 @@ class EngineRuntime(ConfiguredRuntime, Inventory):
             keepalive=added.keepalive,
             discard=added.discard,
             attach=partial(self._attach, table) if table.agent else None,
+            enter=partial(self._attach, table),
         )
 
     @abstractmethod
@@ -82,7 +85,18 @@ class EngineRuntime(ConfiguredRuntime, Inventory):
         elif folder and (not folder.startswith("/") or "\0" in folder):
             refusal = f"the workspace's label {WORKDIR} must be an absolute path"
         connect = partial(enter, partial(self.execute, call.workspace, ["sh"], user), call.workspace)
-        return Entrance(connect, tuple(command or ()), folder, table.env, user, refusal)
+        return Entrance(
+            connect,
+            tuple(command or ()),
+            folder,
+            table.env,
+            user,
+            refusal,
+            partial(self._lasting, call.workspace),
+        )
+
+    async def _lasting(self, workspace: str) -> tuple[str, ...]:
+        return (await self.disk(workspace)).lasting
 
     @abstractmethod
     async def disk(self, workspace: str) -> Disk:

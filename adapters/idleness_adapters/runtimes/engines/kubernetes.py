@@ -79,7 +79,7 @@ class KubernetesRuntime(EngineRuntime):
 
     async def disk(self, workspace: str) -> Disk:
         workload = await self._need(workspace)
-        return Disk(f"{workload.plural}/{workload.metadata.uid}", workload.hazard())
+        return Disk(f"{workload.plural}/{workload.metadata.uid}", workload.hazard(), workload.lasting)
 
     async def stop(self, call: Call) -> None:
         if workload := await self._set(call, up=False):

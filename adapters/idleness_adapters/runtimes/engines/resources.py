@@ -3,7 +3,7 @@
 from abc import abstractmethod
 from typing import Any, ClassVar
 
-from pydantic import AliasPath, BaseModel, ConfigDict, Field
+from pydantic import AliasChoices, AliasPath, BaseModel, ConfigDict, Field
 from pydantic.alias_generators import to_camel
 
 from idleness import Cause, Degraded, Presence, RuntimeFailure, Sighting
@@ -20,6 +20,8 @@ _WAITING = {
     "RunContainerError": Cause.CANNOT_START,
     "CrashLoopBackOff": Cause.CRASHING,
 }
+
+_MAIN = "kubectl.kubernetes.io/default-container"
 
 
 def _at(path: str, default: Any) -> Any:
@@ -89,7 +91,7 @@ class Pod(_Conditioned):
 
     @property
     def default_container(self) -> str:
-        return self.metadata.annotations.get("kubectl.kubernetes.io/default-container", self.first_container)
+        return self.metadata.annotations.get(_MAIN, self.first_container)
 
     @property
     def ready(self) -> bool:
@@ -122,6 +124,7 @@ class _VolumeMount(_KubernetesPart):
 
 
 class _Container(_KubernetesPart):
+    name: str = ""
     working_dir: str = ""
     volume_mounts: list[_VolumeMount] = []
 
@@ -138,6 +141,15 @@ class Workload(_Conditioned):
     """An object that keeps one pod running, or none."""
 
     pod_spec: _PodSpec
+    main_name: str | None = Field(
+        None,
+        validation_alias=AliasChoices(
+            *(
+                AliasPath("spec", each, "metadata", "annotations", _MAIN)
+                for each in ("template", "podTemplate")
+            )
+        ),
+    )
     claim_templates: list[Resource] = _at("spec.volumeClaimTemplates", [])
 
     @property
@@ -173,19 +185,34 @@ class Workload(_Conditioned):
             pod.trouble() if pod else RuntimeFailure(f"there is no pod {self.pod_name}", cause=Cause.NO_POD)
         )
 
+    @property
+    def _main(self) -> _Container:
+        """The one in which commands run."""
+        containers = self.pod_spec.containers or [_Container()]
+        return next((each for each in containers if each.name == self.main_name), containers[0])
+
+    @property
+    def _temporary(self) -> set[str]:
+        return self.pod_spec.volumes_with("emptyDir", "ephemeral") - {
+            each.metadata.name for each in self.claim_templates
+        }
+
+    @property
+    def lasting(self) -> tuple[str, ...]:
+        return tuple(each.mount_path for each in self._main.volume_mounts if each.name not in self._temporary)
+
     def hazard(self) -> RuntimeFailure | None:
-        spec, templates = self.pod_spec, {each.metadata.name for each in self.claim_templates}
-        lasting = templates | spec.volumes_with("persistentVolumeClaim")
-        temporary = spec.volumes_with("emptyDir", "ephemeral") - lasting
-        written = [
-            (each, mount) for each in spec.containers for mount in each.volume_mounts if not mount.read_only
-        ]
-        if not any(mount.name in lasting for _, mount in written):
-            return Degraded("no container can write to a volume claim", cause=Cause.NO_VOLUME)
+        spec, main = self.pod_spec, self._main
+        claims = {each.metadata.name for each in self.claim_templates} | spec.volumes_with(
+            "persistentVolumeClaim"
+        )
+        if not any(each.name in claims and not each.read_only for each in main.volume_mounts):
+            return Degraded("its main container can write to no volume claim", cause=Cause.NO_VOLUME)
         lost = (
             emptied([mount.mount_path], each.working_dir)
-            for each, mount in written
-            if mount.name in temporary
+            for each in spec.containers
+            for mount in each.volume_mounts
+            if mount.name in self._temporary and not mount.read_only
         )
         return next(filter(None, lost), None)
 

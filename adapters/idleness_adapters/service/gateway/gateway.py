@@ -8,18 +8,19 @@ from typing import Self
 
 import anyio
 
-from idleness import Busy, Call, Refused, RuntimeFailure, State, Workspace
+from idleness import Busy, Call, Cause, Presence, Refused, RuntimeFailure, Sighting, State, Workspace
 from idleness.controller.attachments import Heard
 from idleness.controller.claims import unclaimed_call
 from idleness.decisions.depth import Depth
 from idleness.durations import Duration
 from idleness.ports import AgentHost
+from idleness.records.runtime_facts import Ability
 from idleness.values import Value
 from idleness_adapters.acp.jsonrpc import Json
 from idleness_adapters.fleet.local import LocalFleet
 from idleness_adapters.proxy.links.lines import Lines
 from idleness_adapters.proxy.ports import Listener
-from idleness_adapters.resident.entering import Entrance, Execution
+from idleness_adapters.resident.entering import Entrance, Execution, Unusable
 from idleness_adapters.resident.protocol import Look, Seal, Status, Statuses, Terms, control, control_in
 
 DEFAULT_AGENT = "agent"
@@ -75,7 +76,9 @@ class Gateway(AgentHost):
 
     async def entrance(self, workspace: Workspace) -> Entrance:
         call = replace(unclaimed_call(workspace), resident_user=workspace.resident_user)
-        return await self.way_in(workspace)(call)
+        enter = self.controller.abilities(workspace.runtime).enter or self.way_in(workspace)
+        entrance: Entrance = await enter(call)
+        return entrance
 
     async def terms(self, workspace: Workspace) -> Terms:
         policy = self.controller.policy.overridden(workspace.registration.policy)
@@ -97,23 +100,46 @@ class Gateway(AgentHost):
     # As the controller's agent_host
 
     async def look(self, workspace: Workspace, run: str = "") -> None:
-        await self._ask(workspace, Look(await self.terms(workspace), run))
+        """Where it can, it starts a resident to do the looking."""
+        entrance, enter = await self.entrance(workspace), workspace.can(Ability.ENTER)
+        homes = (entrance.environment.get("HOME"),) if entrance.command else ()
+        lasting = await entrance.lasting() if entrance.lasting else None
+        look = Look(await self.terms(workspace), run, lasting, homes)
+        try:
+            answer = await self._ask(workspace, entrance, look, start=enter)
+        except RuntimeFailure as error:
+            is_opaque = isinstance(error, Unusable) or (
+                error.cause is Cause.FORBIDDEN and not entrance.command
+            )
+            if not enter or workspace.has_resident or not (is_opaque or await self._is_down(workspace)):
+                raise
+            await self.controller.attachments.record_sight(workspace.id, None, is_opaque=is_opaque)
+        else:
+            if enter:
+                await self.controller.attachments.record_sight(workspace.id, answer.not_kept)
 
     async def seal(self, workspace: Workspace, run: str, *, forced: bool) -> None:
         assert workspace.state is State.STOPPING
-        token = workspace.created_at, workspace.version
-        if await self._ask(workspace, Seal(token, run, not workspace.frozen, forced)):
+        seal = Seal((workspace.created_at, workspace.version), run, not workspace.frozen, forced)
+        if (await self._ask(workspace, await self.entrance(workspace), seal, start=False)).busy:
             raise Busy
 
-    async def _ask(self, workspace: Workspace, question: Value) -> bool:
-        """Store the answer, and return whether it is "busy". Only the workspace can say that none runs."""
+    async def _is_down(self, workspace: Workspace) -> bool:
+        """As in a crash loop, which must not keep it awake."""
+        inspect = self.controller.abilities(workspace.runtime).inspect
+        seen = await inspect(unclaimed_call(workspace)) if inspect else Presence.RUNNING
+        return (seen.presence if isinstance(seen, Sighting) else seen) is not Presence.RUNNING
+
+    async def _ask(
+        self, workspace: Workspace, entrance: Entrance, question: Value, *, start: bool
+    ) -> Statuses:
+        """Store the answer too. Only the workspace can say that no resident runs."""
         answer: Value | None = Statuses(())
-        entrance = await self.entrance(workspace)
-        if execution := await entrance.connect(False):
+        if execution := await entrance.connect(start):
             async with Line(execution) as line:
                 await line.write(control(question))
                 answer = control_in((await line.read())[0])
         if not isinstance(answer, Statuses):
             raise RuntimeFailure("its resident's answer cannot be read")
         await self.record(workspace.id, *answer.agents, user=entrance.user, whole=True)
-        return answer.busy
+        return answer

@@ -1,0 +1,107 @@
+"""What runs in a workspace beside its agents, and which of that is somebody's work.
+
+What the workspace starts by itself, it starts again after a stop, so that holds nothing and is no loss. The
+rest came in by an exec, a login or a terminal, or was left by an agent. In doubt a process is work.
+"""
+
+from collections.abc import Collection, Iterator
+from dataclasses import dataclass, field
+
+from idleness.durations import MINUTE, SECOND
+from idleness.evidence.processes import Process, Processes, Survey, eldest_first, line_of
+from idleness.evidence.roles import Origin, Purpose, Roles
+
+SESSION = "(workspace)"
+"""Under which it is recorded. No client can name it."""
+START_UP = MINUTE
+"""An entrypoint has started its daemons by then."""
+BRIEF = 2 * SECOND
+"""A command with no terminal that ends sooner is taken for a health check."""
+
+_INIT = 1
+_DAEMONS = ("cron", "anacron", "atd", "s6-", "runsv", "supervisord", "syslog", "rsyslog", "systemd", "agetty")
+_MULTIPLEXERS = ("tmux", "screen", "SCREEN", "zellij", "dtach", "abduco")
+_CONDUITS = (*_MULTIPLEXERS, "sshd", "dropbear", "ssh-agent", "gpg-agent", "login", "conmon")
+"""They only carry a person's work."""
+_LOGINS = ("sshd", "dropbear")
+
+
+@dataclass(slots=True)
+class Occupants:
+    roles: Roles = field(default_factory=Roles)
+    """Its `shells` are people's, at their prompts."""
+    undecided: set[int] = field(default_factory=set)
+    """Too young to tell from a health check."""
+
+
+def occupants_in(survey: Survey, looks: Collection[int], left: Collection[int]) -> Occupants:
+    """`survey.agent` is the resident, and `survey.tied` what its agents answer for.
+
+    `left` have left those agents. `looks` are the processes by which we ourselves come in.
+    """
+    processes, found = survey.processes, Occupants()
+    parents = {pid: each.parent for pid, each in processes.items()}
+    ours = {pid for look in looks for pid in line_of(look, parents)}
+    theirs = [each for each in _brought_in(survey, left) if each.pid not in ours]
+    for each in theirs:
+        if each.awaits_commands and each.terminal:
+            found.roles.shells.add(each.pid)
+        if each.awaits_commands or each.program.startswith(_CONDUITS):
+            if _is_connected(each, processes):
+                found.roles.jobs[each.pid] = _origin(each, Purpose.TERMINAL)
+        elif not each.terminal and survey.at - each.usage.born_at < BRIEF:
+            found.undecided.add(each.pid)
+        else:
+            found.roles.jobs[each.pid] = _origin(each, Purpose.COMMAND)
+    return found
+
+
+def _origin(process: Process, purpose: Purpose) -> Origin:
+    return Origin(SESSION, f"{purpose.name} {process.session}", purpose, 0, 0, None)
+
+
+def _brought_in(survey: Survey, left: Collection[int]) -> Iterator[Process]:
+    """All that neither the workspace itself nor the resident accounts for."""
+    processes, init = survey.processes, survey.processes.get(_INIT)
+    serving = {pid for each in processes.values() if each.listens for pid in (each.pid, each.parent)}
+    resident, people = {survey.agent}, set()
+    for each in eldest_first(processes):
+        parent = processes.get(each.parent)
+        if (
+            each.pid in resident
+            or each.pid in survey.tied
+            or (each.parent in resident and each.pid not in left)
+        ):
+            resident.add(each.pid)
+        elif (
+            each.parent in people
+            or each.pid in left
+            or (each.typed_at is not None and each is init)
+            or (each is not init and not _is_a_service(each, parent, init, each.pid in serving))
+        ):
+            people.add(each.pid)
+            yield each
+
+
+def _is_a_service(process: Process, parent: Process | None, init: Process | None, serves: bool) -> bool:
+    """Of one whose parent, if it has one, is a service."""
+    if init is None or process.terminal not in (None, init.terminal):
+        return False
+    is_early = process.usage.born_at - init.usage.born_at < START_UP
+    if parent is None:  # An exec, unless the containers of a pod see each other.
+        return process.program == "kthreadd" or (init.program == "pause" and is_early)
+    if parent.program.startswith(_LOGINS):
+        return process.program.startswith(_LOGINS) and process.session == parent.session
+    if parent is not init or process.session == init.session or process.is_a_unit:
+        return True
+    # It may be init's own child, or anybody's orphan.
+    if process.from_outside:
+        return False
+    return process.program.startswith(_DAEMONS) or (is_early and (serves or init.program == "dumb-init"))
+
+
+def _is_connected(process: Process, processes: Processes) -> bool:
+    """Whether it leads a terminal that is no pane. A pane's person shows by the terminal of their client."""
+    parent = processes.get(process.parent)
+    in_a_pane = parent is not None and parent.program.startswith(_MULTIPLEXERS)
+    return bool(process.terminal) and process.session == process.pid and not in_a_pane

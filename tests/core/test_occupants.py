@@ -1,0 +1,120 @@
+"""Which of a workspace's processes are somebody's work, and which folders a stop keeps."""
+
+from dataclasses import replace
+
+import pytest
+
+from idleness import Policy, Session
+from idleness.durations import HOUR, SECOND
+from idleness.evidence.effort import Usage
+from idleness.evidence.jobs import Jobs
+from idleness.evidence.mounts import first_not_kept
+from idleness.evidence.occupants import SESSION, occupants_in
+from idleness.evidence.processes import Process, Survey
+from idleness.signals import Progressed
+
+RESIDENT, LOOK, PTY = 90, 92, "/dev/pts/1"
+
+
+def process(pid, parent, session, command, born=HOUR // 2, **more):
+    return Process(pid, session, Usage(parent, born, 0, 0), command.split(), **more)
+
+
+SERVICES = [
+    process(1, 0, 1, "supervisord -n", 0),
+    process(2, 1, 1, "worker"),
+    process(3, 1, 3, "postgres", 5 * SECOND, listens=True),
+    process(4, 3, 4, "postgres: autovacuum"),
+    process(5, 1, 5, "cron", 6 * SECOND),
+    process(6, 5, 6, "sh -c backup"),
+    process(7, 1, 7, "sshd -D", 6 * SECOND, listens=True),
+    process(8, 1, 8, "apt-daily", is_a_unit=True),
+    process(RESIDENT, 1, RESIDENT, "python -m resident", listens=True),
+    process(91, 0, 91, "sh -c enter"),
+    process(LOOK, 91, 91, "python -m bridge"),
+]
+TMUX = [process(20, 1, 20, "tmux: server", listens=True), process(21, 20, 21, "-bash", terminal=PTY)]
+LOGIN = process(20, 7, 20, "sshd: zoe")
+
+
+def seen(*more, at=HOUR, tied=(), left=()):
+    survey = Survey(at, RESIDENT, {each.pid: each for each in (*SERVICES, *more)}, tied)
+    return survey, occupants_in(survey, [LOOK], left)
+
+
+def named(*more, **how):
+    (survey, found), jobs = seen(*more, **how), Jobs(Policy())
+    jobs.follow(survey, found.roles, {SESSION: Session()})
+    return sorted(f"{each.source} {each.program}" for each in jobs.running.values())
+
+
+@pytest.mark.parametrize(
+    ("more", "expected"),
+    [
+        ([], []),
+        ([process(20, 0, 20, "curl localhost", HOUR - SECOND)], []),
+        ([process(20, 0, 20, "make all")], ["job make"]),
+        ([process(20, 0, 20, "bash", terminal=PTY)], ["terminal bash"]),
+        (
+            [process(20, 0, 20, "bash", terminal=PTY), process(21, 20, 20, "make", HOUR, terminal=PTY)],
+            ["job make", "terminal bash"],
+        ),
+        (TMUX, []),
+        ([*TMUX, process(22, 21, 21, "cargo build", terminal=PTY)], ["job cargo"]),
+        ([process(20, 1, 19, "make", 3 * SECOND)], ["job make"]),
+        ([process(20, 1, 19, "vite", listens=True)], ["server vite"]),
+        ([process(20, 1, 19, "vite", 3 * SECOND, listens=True, from_outside=True)], ["server vite"]),
+        ([LOGIN], []),
+        ([LOGIN, process(21, 20, 21, "-zsh", terminal=PTY)], ["terminal zsh"]),
+        ([LOGIN, process(21, 20, 21, "rsync --server")], ["job rsync"]),
+        ([process(20, 2, 20, "bash", terminal=PTY)], ["terminal bash"]),
+        ([process(20, RESIDENT, RESIDENT, "claude"), process(21, 20, 21, "make")], []),
+    ],
+)
+def test_people_and_their_work_are_told_from_what_the_workspace_starts(more, expected):
+    assert named(*more) == expected
+
+
+def test_what_an_agent_answers_for_is_not_counted_twice_and_what_has_left_it_is_counted():
+    agents = (
+        process(20, RESIDENT, RESIDENT, "claude"),
+        process(21, 20, 21, "watch"),
+        process(22, 1, 22, "make"),
+    )
+    assert named(*agents, tied={20, 22}, left={21}) == ["job watch"]
+
+
+def test_a_command_that_has_just_begun_is_undecided_and_a_panes_shell_is_kept():
+    found = seen(*TMUX, process(30, 0, 30, "make", HOUR - SECOND))[1]
+    assert (found.undecided, found.roles.shells) == ({30}, {21})
+
+
+def test_typing_is_a_terminals_progress():
+    jobs, shell = Jobs(Policy()), process(20, 0, 20, "bash", terminal=PTY)
+
+    def progresses(at, typed_at):
+        survey, found = seen(replace(shell, typed_at=typed_at), at=at * HOUR)
+        signals = jobs.follow(survey, found.roles, {SESSION: Session()})
+        return any(isinstance(each, Progressed) for _, each in signals)
+
+    assert [progresses(1, None), progresses(2, None), progresses(3, 5), progresses(4, 5)] == [
+        False,
+        False,
+        True,
+        False,
+    ]
+
+
+@pytest.mark.parametrize(
+    ("folder", "lasting", "kept"),
+    [
+        ("/work/app", ["/work"], True),
+        ("/workshop", ["/work"], False),
+        ("/work/scratch/x", ["/work"], False),
+        ("/root", ["/work"], False),
+        ("/root", ["/"], True),
+        ("/work", ["/"], False),
+    ],
+)
+def test_a_folder_is_judged_by_the_mount_that_it_is_on(folder, lasting, kept):
+    assert first_not_kept([folder], ["/", "/work", "/work/scratch"], lasting) == (None if kept else folder)

@@ -1,0 +1,109 @@
+"""What is seen inside real containers and pods: people, builds, services and mounts."""
+
+import json
+import os
+import pty
+import subprocess
+
+import pytest
+
+from tests.engines import kubernetes as cluster
+from tests.engines.fleets import Fleet
+from tests.engines.hosts import PATH
+from tests.forked import IDLENESS
+from tests.gateway.shell_agent import AGENT
+from tests.live.client import Client
+from tests.service.processes import eventually
+
+pytestmark = pytest.mark.engines
+
+SERVICES = """
+mkdir -p /var/spool/cron/crontabs; echo '* * * * * sleep 50' >/var/spool/cron/crontabs/root; crond
+httpd -p 127.0.0.1:8080 -h /; (while :; do timeout 1 md5sum /dev/zero; sleep 9; done) &
+trap 'exit 0' TERM; sleep inf & wait
+"""
+"""Two daemons that leave their session, and a supervisor with a busy child."""
+
+
+@pytest.fixture
+def service(engine, name, tmp_path):
+    with Fleet(tmp_path, engine, f"agent = {json.dumps(['sh', '-c', AGENT])}\n") as fleet:
+        yield fleet
+    engine.remove(name)
+
+
+def exec_in(engine, name, *flags):
+    if isinstance(engine, cluster.Kubernetes):
+        return ["kubectl", "exec", *flags, f"{name}-0", "--"]
+    return ["docker", "exec", *flags, name]
+
+
+def holders(service, name):
+    refusal = service.sleep(name)
+    return sorted(f"{each['source']} {each['program']}" for each in refusal["verdict"]["blockers"])
+
+
+def test_a_person_and_their_build_hold_it_and_its_own_services_do_not(service, engine, name):
+    is_pod = isinstance(engine, cluster.Kubernetes)
+    check = ["--health-cmd=sleep 0.3", "--health-interval=1s"] * (not is_pod)
+    engine.create(name, *check, script=SERVICES)
+    service.shows(name, state="awake")
+    engine.sh(name, "setsid tail -f /dev/null >/dev/null 2>&1 & echo $! >/data/build")
+    ours, theirs = pty.openpty()
+    command, env = [*exec_in(engine, name, "-it"), "sh"], os.environ | engine.env | {"PATH": PATH}
+    with subprocess.Popen(command, stdin=theirs, stdout=theirs, stderr=theirs, env=env) as person:
+        try:
+            os.write(ours, b"touch /data/here\n")
+            eventually(lambda: "here" in engine.sh(name, "ls /data"))
+            assert holders(service, name) == ["job tail", "terminal sh"]
+            assert "a person's terminal" in service.idleness("why", name)[1]
+        finally:
+            os.write(ours, b"kill $(cat /data/build); exit\n")
+            person.wait(60)
+            os.close(ours), os.close(theirs)
+    run = service.sleep(name)
+    assert (run["phase"], run["depth"], run["lost"]) == ("completed", "stopped", [])
+
+
+@pytest.mark.parametrize("engine", ["podman", "kubernetes"], indirect=True)
+def test_no_stop_loses_a_folder_that_is_not_on_lasting_storage(service, engine, name, tmp_path):
+    if isinstance(engine, cluster.Kubernetes):
+        folder = "/tmp"
+        engine.create(name, pod=cluster.pod_spec(env=[{"name": "HOME", "value": folder}]))
+    else:
+        folder = "/src"
+        (tmp_path / "src").mkdir()
+        engine.create(name, f"--volume={tmp_path}/src:/src:O", "--workdir=/src")
+    service.shows(name, notKept=folder, cause="folder_not_kept")
+    assert f"{folder} is on storage that a stop does not keep" in service.idleness("why", name)[1]
+    service.sleep(name, force=True)
+    assert (engine.runs(name), service.runs(name)[-1]) == (True, "sleep failed")
+
+
+@pytest.mark.parametrize("engine", ["docker"], indirect=True)
+def test_a_second_service_sees_the_firsts_agent_at_work(service, engine, name, tmp_path_factory):
+    engine.create(name)
+    service.shows(name, state="awake")
+    env = service.env | {"IDLENESS_SERVER": service.url, "IDLENESS_TOKEN": service.token}
+    with (
+        subprocess.Popen([*IDLENESS, "connect", name], env=env, stdin=-1, stdout=-1) as editor,
+        Fleet(tmp_path_factory.mktemp("second"), engine) as second,
+    ):
+        (client := Client(editor, 1)).initialize()
+        client.new_session("/data")
+        client.begin_prompt("touch /data/begun; sleep 600")
+        eventually(lambda: "begun" in engine.sh(name, "ls /data"))
+        second.shows(name, state="awake")
+        second.report(name)
+        assert "prompt_turn_active" in str(second.sleep(name)["verdict"])
+        editor.kill()
+
+
+@pytest.mark.parametrize("engine", ["docker"], indirect=True)
+def test_one_with_no_shell_sleeps_by_its_reports_and_says_so(engine, name, tmp_path):
+    with Fleet(tmp_path, engine) as service:
+        service.add(name)
+        engine.sh(name, "rm /bin/sh")
+        assert service.sleep(name)["phase"] == "completed"
+        assert "cannot look inside" in service.idleness("why", name)[1]
+    engine.remove(name)
