@@ -5,6 +5,7 @@ import pytest
 from idleness import Busy, Reason, State
 from idleness_adapters.acp.frames import MAX_FRAME
 from idleness_adapters.resident.protocol import GONE
+from tests.gateway.test_returning import QUESTION
 from tests.proxy.peers import until
 
 
@@ -237,3 +238,11 @@ async def test_a_repeated_read_wakes_nothing(fleet):
     await fleet.sleep()
     assert (await client.call("session/list"), await fleet.state()) == (listed, State.ASLEEP)
     assert "private" not in (await fleet.get()).to_json()
+
+
+async def test_a_client_is_not_behind_for_frames_that_were_only_for_others(fleet):
+    client = await fleet.start()
+    fleet.agent.send(id="q", method="session/request_permission", params=QUESTION)
+    client.send(id=(await client.expect("session/request_permission"))["id"], result={"outcome": "cancelled"})
+    await fleet.skip("3m")
+    assert (await fleet.state(), fleet.boxes.steps.count("wake")) == (State.ASLEEP, 0)

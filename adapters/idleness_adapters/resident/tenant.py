@@ -20,7 +20,7 @@ from idleness_adapters.proxy.supervisor import ProxyContext
 from idleness_adapters.publisher import Publisher
 from idleness_adapters.resident.hub import Hub
 from idleness_adapters.resident.joining import chosen_in
-from idleness_adapters.resident.protocol import Join, Sealed, Status, Terms, control
+from idleness_adapters.resident.protocol import Join, Sealed, Status, Terms, control, numbered
 from idleness_adapters.resident.saved import Aliases, Saved, SavedSeal
 
 BEAT = 15 * SECOND
@@ -83,9 +83,10 @@ class Tenant(Decider):
         for seat in hub.seats.present:
             for session in seat.sessions:
                 hub.log.saw(session, seat.cursor)
-        for outlet in hub.seats.outlets:
-            outlet.send([control(Sealed(reads))])
-            outlet.close()
+            if outlet := seat.outlet:
+                # Its tether must know that the frames which were only for others are none that it lacks.
+                outlet.send([numbered(b"", seat.cursor, seat.received), control(Sealed(reads))])
+                outlet.close()
 
     async def seal(self) -> None:
         await self.proxy.finish_stop()
