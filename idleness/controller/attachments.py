@@ -12,7 +12,7 @@ from idleness.evidence.ledger import fold
 from idleness.evidence.reports import Report, fold_report
 from idleness.evidence.session import Activity, Session
 from idleness.evidence.session import Heard as Reporter
-from idleness.records.attachments import MAX_ATTACHMENTS, SURROUNDINGS, Attachment
+from idleness.records.attachments import MAX_ATTACHMENTS, SURROUNDINGS, Attachment, session_of
 from idleness.records.runs import Kind, Trigger
 from idleness.records.workspace import Workspace
 from idleness.signals import AgentEnded
@@ -20,11 +20,6 @@ from idleness.values import replace
 
 MAX_ALIASES = 64
 MAX_SAVED = 2**18
-
-
-def session_of(agent: str) -> str:
-    """The session under which an agent's work is recorded."""
-    return occupants.SESSION if agent == SURROUNDINGS else f"acp:{agent}"
 
 
 @dataclass(frozen=True, slots=True)

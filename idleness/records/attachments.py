@@ -4,11 +4,17 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 
 from idleness.durations import Instant
+from idleness.evidence import occupants
 from idleness.values import Value
 
 MAX_ATTACHMENTS = 16
 SURROUNDINGS = ""
 """In place of an agent's name: all else that a resident sees."""
+
+
+def session_of(agent: str) -> str:
+    """The session under which an agent's work is recorded."""
+    return occupants.SESSION if agent == SURROUNDINGS else f"acp:{agent}"
 
 
 @dataclass(frozen=True)

@@ -171,7 +171,7 @@ def _measure_at(workspace: Workspace, now: Instant, policy: Policy) -> Instant |
     meter = workspace.runtime_facts.meter
     if meter is None or workspace.state is not State.AWAKE or workspace.missing:
         return None
-    awaiting = (awaiting_progress(each, now, policy) for each in workspace.sessions.values())
+    awaiting = (awaiting_progress(each, now, policy) for each in workspace.metered_sessions.values())
     quiet_since = earliest(*(lease.progress_at for leases in awaiting for lease in leases.values()))
     if quiet_since is None:
         return None

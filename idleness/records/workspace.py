@@ -15,7 +15,7 @@ from idleness.evidence import occupants
 from idleness.evidence.ledger import worked
 from idleness.evidence.session import Activity, Session, work_clock
 from idleness.policy import Policy
-from idleness.records.attachments import Attachment
+from idleness.records.attachments import Attachment, session_of
 from idleness.records.backoff import SLEEP_DELAYS, WAKE_DELAYS, Backoff
 from idleness.records.custody import Custody
 from idleness.records.latest_sleep import LatestSleep
@@ -241,6 +241,12 @@ class Workspace(Value):
     def slept_by(self, now: Instant) -> Duration:
         """Its time asleep, counting the present sleep."""
         return self.slept_for + (max(0, now - self.state_since) if self.state is State.ASLEEP else 0)
+
+    @property
+    def metered_sessions(self) -> Mapping[str, Session]:
+        """Not a resident's. It measures its agents' processes, and its own work is no progress for them."""
+        watched = {*map(session_of, self.attachments)}
+        return {name: each for name, each in self.sessions.items() if name not in watched}
 
     def with_session(self, name: str, session: Session, now: Instant) -> "Workspace":
         before = self.sessions.get(name) or Session()

@@ -3,6 +3,7 @@
 import pytest
 
 from idleness import Cause, Degraded, Effort, Phase, Policy, Presence, Report, State
+from idleness.controller.attachments import Heard
 from idleness.durations import DAY, HOUR, MINUTE, SECOND
 from idleness.evidence.reports import ReportedLease
 from tests.core.engine import Engine
@@ -217,6 +218,23 @@ async def heartbeats(world, minutes, each_minute):
 async def test_what_the_whole_workspace_uses_is_progress_for_its_leases(fleet, each_minute, state):
     await heartbeats(fleet, 35, each_minute)
     assert await fleet.state() == state
+
+
+async def test_it_is_none_for_an_agent_whose_resident_measures_it(fleet):
+    """Or the resident's own work, such as its answer to each gate, would keep the workspace awake."""
+    opened_at = fleet.clock.now()
+    lease = ReportedLease(key="job", source="job", opened_at=opened_at, progress_at=opened_at)
+    for sequence in range(1, 36):
+        report = Report(
+            activity="idle", epoch=1, sequence=sequence, sent_at=fleet.clock.now(), leases=[lease]
+        )
+        await fleet.controller.attachments.record(
+            "w", {"agent": Heard(report, "{}", {}, True, 0)}, "here", user=""
+        )
+        fleet.runtime.used += Effort(cpu_seconds=30)
+        await fleet.clock.advance(MINUTE)
+    assert await fleet.state() is State.ASLEEP
+    assert "measure" not in fleet.runtime.steps
 
 
 async def test_effort_renews_no_lease_whose_reporter_has_died_and_holds_nothing_without_one(fleet):

@@ -27,7 +27,7 @@ async def measure(repo: Repository, id: str) -> None:
         if last is None or not workspace.state.running:
             return workspace
         if last.total and total.since(last.total).is_progress(now - last.at):
-            for name, session in workspace.sessions.items():
+            for name, session in workspace.metered_sessions.items():
                 workspace = workspace.with_session(name, fold_effort(session, now, policy), now)
         return _with_meter(workspace, Meter(last.asked_at, now, total))
 
