@@ -122,9 +122,12 @@ def _files_of(module: str) -> Iterator[tuple[str, Path | bytes]]:
 
 
 def _libraries(compiled: list[Path]) -> dict[str, Path]:
-    found = {}
-    for path in compiled:
-        listed = subprocess.run(["ldd", path], capture_output=True, text=True, check=False).stdout
+    """The loader itself is asked, since a service's image may have no `ldd`."""
+    found, loaders = {}, re.findall(r"/\S*/ld-[^/\s]+$", Path("/proc/self/maps").read_text(), re.M)
+    for path in compiled if loaders else ():
+        listed = subprocess.run(
+            [loaders[0], "--list", path], capture_output=True, text=True, check=False
+        ).stdout
         for name, place in re.findall(r"^\s*(?:(\S+) => )?(/\S+) \(0x", listed, re.M):
             is_loader = Path(place).name.startswith("ld-")
             found["lib/ld.so" if is_loader else f"lib/{Path(name or place).name}"] = Path(place)
