@@ -43,6 +43,23 @@ async def test_a_connection_wakes_nothing_until_it_asks_for_something(fleet):
     assert await fleet.state() is State.AWAKE
 
 
+async def test_it_does_not_fall_asleep_under_a_prompt_that_waits_for_a_slow_resident(fleet):
+    client, connect = await fleet.start(), fleet.boxes._connect
+    await fleet.skip("3m")
+
+    async def slowly(workspace, start):
+        await fleet.clock.sleep(start * (fleet.policy.idle_after + 30_000))
+        return await connect(workspace, start)
+
+    fleet.boxes._connect = slowly
+    id = client.start_prompt("again")
+    await fleet.skip("1m")
+    await fleet.skip("1m")
+    await fleet.skip("1m")
+    assert [each["result"] for each in client.answers(id)] == [{"stopReason": "end_turn"}]
+    assert fleet.boxes.steps.count("stop") == 1
+
+
 async def test_a_long_turn_keeps_it_awake(fleet):
     client = await fleet.start()
     id = client.start_prompt("hang")

@@ -12,11 +12,12 @@ from typing import NamedTuple, NoReturn, Protocol
 
 import anyio
 
-from idleness import IdlenessError, NotFound, RuntimeFailure, State, StoreError, Workspace
+from idleness import IdlenessError, NotFound, Policy, RuntimeFailure, State, StoreError, Workspace
 from idleness.decisions.depth import Depth
 from idleness.durations import SECOND, Duration, Instant
 from idleness.records.attachments import Attachment
 from idleness.records.backoff import backoff
+from idleness.records.holds import visit_lasts
 from idleness.values import Value, replace
 from idleness_adapters.acp.jsonrpc import Id
 from idleness_adapters.fleet.local import wake_failed
@@ -225,11 +226,16 @@ class Relay:
 
     async def _relay(self, hello: Hello, workspace: Workspace, *, start: bool) -> None:
         attachment = self._attachment(workspace)
-        timeout = self._controller.policy.overridden(workspace.registration.policy).runtime_timeout
+        policy = self._controller.policy.overridden(workspace.registration.policy)
         if start:
             self._controller.attachments.check_room(workspace, self._agent)
         try:
-            entrance, execution = await self._clock.within(timeout, partial(self._enter, workspace, start))
+            enter = partial(
+                self._clock.within, policy.runtime_timeout, partial(self._enter, workspace, start)
+            )
+            entrance, execution = await (
+                first_of(enter, partial(self._keep_awake, policy)) if start else enter()
+            )
         except TimeoutError:
             raise RuntimeFailure("it did not answer within runtime_timeout") from None
         self._user = entrance.user
@@ -260,6 +266,13 @@ class Relay:
         if entrance.refusal and self._attachment(workspace).resident is None:
             raise Unusable(entrance.refusal)
         return entrance, await entrance.connect(start)
+
+    async def _keep_awake(self, policy: Policy) -> NoReturn:
+        """A request that waits for the kit or the resident is work, though neither can say so yet."""
+        while True:
+            await self._clock.sleep(visit_lasts(policy))
+            with suppress(StoreError):
+                await self._controller.workspaces.visit(self._id, self._check)
 
     async def _read(self, line: Line) -> list[bytes]:
         with self._clock.move_on_after(3 * BEAT):
