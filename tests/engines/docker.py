@@ -38,12 +38,14 @@ class Docker:
     def load(self, image):
         self.cli("load", "--input", image)
 
-    def create(self, name, *flags, enable="true", settings=None, running=True, script=SLEEPER):
+    def create(
+        self, name, *flags, enable="true", settings=None, running=True, script=SLEEPER, image=images.BUSYBOX
+    ):
         """`/data` is in the container's own layer, which only that very container has."""
         labels = {"enable": enable, **(settings or {})}
         given = [f"--label=idleness.{key}={value}" for key, value in labels.items() if value is not None]
         verb = ["run", "--detach"] if running else ["create"]
-        self.cli(*verb, "--pull=never", f"--name={name}", *given, *flags, images.BUSYBOX, "sh", "-c", script)
+        self.cli(*verb, "--pull=never", f"--name={name}", *given, *flags, image, "sh", "-c", script)
 
     def start(self, name):
         self.cli("start", name)

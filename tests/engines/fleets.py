@@ -1,27 +1,32 @@
 """A real service on a real engine."""
 
+import subprocess
+from contextlib import contextmanager
+
 from tests.forked import outcome
+from tests.live.client import Client
 from tests.service.processes import Service, eventually
 
 
 class Fleet(Service):
     """Its one runtime is `engine`. `table` replaces the engine's own, and `more` is added to the file."""
 
-    def __init__(self, folder, engine, more="", table=None):
+    def __init__(self, folder, engine, more="", table=None, db="idleness.db"):
         super().__init__(folder)
         self.engine = engine
-        (folder / "fleet.toml").write_text(
-            f'db = "idleness.db"\n[runtimes.engine]\n{table or engine.table}{more}'
-        )
+        (folder / "fleet.toml").write_text(f'db = "{db}"\n[runtimes.engine]\n{table or engine.table}{more}')
 
     def __enter__(self):
         self.start(config="fleet.toml")
         return self
 
+    @property
+    def env_of_a_client(self):
+        return self.env | {"IDLENESS_SERVER": self.url, "IDLENESS_TOKEN": self.token}
+
     def idleness(self, *arguments):
         """The exit code of a command, and all that it printed."""
-        env = self.env | {"IDLENESS_SERVER": self.url, "IDLENESS_TOKEN": self.token}
-        return outcome(*arguments, env=env)
+        return outcome(*arguments, env=self.env_of_a_client)
 
     def view(self, id):
         response = self.client.get(f"/v1/workspaces/{id}")
@@ -57,3 +62,18 @@ class Fleet(Service):
 
     def logged(self, text):
         return [line for line in self.log() if text in line["message"]]
+
+
+@contextmanager
+def editing(command, env, folder="/an/editors/own/path"):
+    """Runs a command as an editor would, and gives a client with a session."""
+    process = subprocess.Popen(command, env=env, stdin=-1, stdout=-1)
+    try:
+        client = Client(process, 1)
+        client.initialize()
+        client.new_session(folder)
+        yield client
+        process.stdin.close()
+        process.wait(60)
+    finally:
+        process.kill()

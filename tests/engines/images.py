@@ -5,6 +5,7 @@ import io
 import json
 import platform
 import re
+import shutil
 import sys
 import sysconfig
 import tarfile
@@ -16,6 +17,7 @@ from packaging.requirements import Requirement
 from tests.engines.hosts import run
 
 BUSYBOX = "localhost/busybox:test"
+BARE = "localhost/bare:test"
 PYTHON = "localhost/python:test"
 _ENV = ["PATH=/usr/local/bin:/bin"]
 _LEFT_OUT = re.compile(r"site-packages|test|idlelib|tkinter|ensurepip|config-.*|.*\.opt-\d\.pyc")
@@ -24,6 +26,19 @@ _LEFT_OUT = re.compile(r"site-packages|test|idlelib|tkinter|ensurepip|config-.*|
 def busybox(path):
     """It also serves as a pod's sandbox, so by default it sleeps."""
     return _save(path, BUSYBOX, _add_busybox, _ENV)
+
+
+def bare(path, *programs):
+    """Only `sh` and these. Busybox's shell would find its own `tar`, even with no such file."""
+
+    def add(layer):
+        _add(layer, "data", type=tarfile.DIRTYPE, mode=0o1777)
+        files = {name: shutil.which(name) for name in ("sh", *programs)}
+        for name, file in files.items():
+            layer.add(Path(file).resolve(), f"bin/{name}")
+        _add_libraries(layer, files.values())
+
+    return _save(path, BARE, add, _ENV)
 
 
 def python(path, *requirements):
@@ -88,6 +103,10 @@ def _add_python(layer, requirements):
             if ".." not in file.parts and file.locate().exists():
                 layer.add(file.locate(), f"{home}/site-packages/{file}")
                 compiled += [file.locate()] * (file.suffix == ".so")
+    _add_libraries(layer, compiled)
+
+
+def _add_libraries(layer, compiled):
     for library in set(re.findall(r"(/\S+) \(0x", run("ldd", *compiled, check=False))):
         layer.add(library)
 

@@ -88,7 +88,7 @@ def test_the_service_runs_as_a_pod_on_kubernetes_and_uses_all_of_its_role(built,
             proxy=None,
         ) as socket:
             socket.send('{"jsonrpc": "2.0", "id": 1, "method": "initialize", "params": {}}')
-            assert "exited with code 127" in socket.recv()  # The example's image has no agent.
+            assert "cannot run claude-agent-acp" in socket.recv(120)  # The example's image has no agent.
 
     assert "forbidden" not in cluster.cli("logs", "--namespace=idleness", "idleness-0")
     role = cluster.get(f"/apis/rbac.authorization.k8s.io/v1/namespaces/{NAMESPACE}/roles/idleness")

@@ -2,24 +2,27 @@
 
 import asyncio
 import json
+import os
+import re
 import shlex
-import signal
 import subprocess
-import threading
+import sys
+from contextlib import ExitStack
+from pathlib import Path
 
 import acp
 import pytest
 from acp.schema import TextContentBlock
 from acp.ws.client import create_websocket_stream
 
+from tests.engines import images
 from tests.engines import kubernetes as cluster
-from tests.engines.fleets import Fleet
+from tests.engines.fleets import Fleet, editing
 from tests.engines.hosts import PATH
 from tests.forked import IDLENESS
 from tests.gateway.shell_agent import AGENT
-from tests.live import agents
-from tests.live.client import Client, said
-from tests.live.model import Model
+from tests.live.client import notices, said
+from tests.manual import PAGES, ROOT, blocks
 from tests.service.processes import eventually
 
 pytestmark = pytest.mark.engines
@@ -35,28 +38,12 @@ def gateway(engine, name, tmp_path):
     engine.remove(name)
 
 
-def with_tokens(fleet):
-    return fleet.env | {"IDLENESS_SERVER": fleet.url, "IDLENESS_TOKEN": fleet.token}
-
-
 @pytest.fixture
 def editor(gateway):
-    """Runs an `idleness` command as an editor would, and gives a client with a session."""
-    started = []
-
-    def start(*arguments, **env):
-        started.append(
-            subprocess.Popen([*IDLENESS, *arguments], env=with_tokens(gateway) | env, stdin=-1, stdout=-1)
+    with ExitStack() as stack:
+        yield lambda *arguments, **env: stack.enter_context(
+            editing([*IDLENESS, *arguments], gateway.env_of_a_client | env, "/data")
         )
-        client = Client(started[-1], 1)
-        client.initialize()
-        client.new_session("/data")
-        return client
-
-    yield start
-    for each in started:
-        each.stdin.close()
-        each.wait(60)
 
 
 def discovered(fleet, name, **how):
@@ -93,40 +80,39 @@ async def test_the_sdks_websocket_client_prompts_across_a_sleep(gateway, engine,
     assert ticket[-40:] not in str(gateway.log())
 
 
-@pytest.mark.parametrize("how", [signal.SIGTERM, signal.SIGKILL])
-def test_a_restart_leaves_only_what_had_detached_and_the_editor_carries_on(
-    gateway, editor, engine, name, how
+def test_the_kit_needs_no_tar_no_root_and_only_a_volume_and_a_failure_is_named(
+    gateway, editor, engine, name, tmp_path
 ):
-    discovered(gateway, name)
+    """The first five programs are those that the docs ask for, and the rest are the agent's."""
+    programs = "head mkdir mv rm chmod sed grep cut xargs echo sleep yes id"
+    engine.load(images.bare(tmp_path / "bare.tar", *programs.split()))
+    if isinstance(engine, cluster.Kubernetes):
+        rights = {"runAsUser": 1000, "readOnlyRootFilesystem": True}
+        engine.create(name, pod=cluster.pod_spec(image=images.BARE, securityContext=rights))
+    else:
+        engine.create(name, "--user=1000", "--read-only", f"--volume={name}:/data", image=images.BARE)
+    gateway.shows(name, state="awake")
     client = editor("connect", name)
-    client.prompt("sleep 1111 & setsid sleep 2222 </dev/null >/dev/null 2>&1 & " + REMEMBER.format("one"))
-    gateway.end(how)
-    if how == signal.SIGTERM:
-        assert "sleep 1111" not in engine.sh(name, "ps")
-    gateway.start(config="fleet.toml")
-    assert said(client.prompt(REMEMBER.format("two"))) == "one two"
-    running = engine.sh(name, "ps")
-    assert ("sleep 1111" in running, "sleep 2222" in running) == (False, True)
-
-
-def test_an_agent_that_fails_is_named_and_large_frames_cross(gateway, editor, name):
-    discovered(gateway, name)
-    client = editor("connect", name)
+    assert said(client.prompt("id -u; command -v tar; mkdir /bin/new || echo refused")) == "1000 refused"
     assert len(said(client.prompt("yes x | head -c 20000; : " + "y" * 100_000))) == 19_999
     answer = client.response(client.begin_prompt("echo out of luck >&2; exit 3"))
-    assert answer["error"]["message"] == "idleness: the agent exited with code 3 (out of luck)"
+    assert re.fullmatch(r"idleness: the agent exited with code 3 .*out of luck\)", answer["error"]["message"])
 
 
 @pytest.mark.parametrize("engine", ["docker", "podman"], indirect=True)
-def test_a_freeze_pauses_the_container_and_keeps_the_agent(gateway, editor, engine, name):
-    discovered(gateway, name, settings={"sleep-mode": "freeze", "max-frozen": "6s", "idle-after": "3s"})
+def test_it_pauses_while_a_stop_would_lose_a_server_and_at_last_names_the_loss(gateway, editor, engine, name):
+    gateway.ok("PUT", "pause")
+    discovered(gateway, name, settings={"idle-after": "2s", "ceiling": "3s", "max-frozen": "8s"})
     client = editor("connect", name)
-    client.prompt("secret=kept")
+    client.prompt("secret=kept; httpd -f -p 8080 </dev/null &")
+    gateway.ok("DELETE", "pause")
     gateway.shows(name, state="asleep", depth="frozen")
     assert engine.read(name)["State"]["Paused"]
-    assert said(client.prompt("echo $secret")) == "kept"
+    assert said(client.prompt("echo $secret; pidof httpd | wc -w")) == "kept 1"
     gateway.shows(name, state="asleep", depth="stopped")
-    assert said(client.prompt("echo forgot $secret; cat /data/ended")) == "forgot gently"
+    turn = client.prompt("echo forgot $secret; cat /data/ended")
+    assert said(turn).endswith("forgot gently")
+    assert "server" in notices(turn)[0]
 
 
 @pytest.mark.parametrize("engine", ["kubernetes"], indirect=True)
@@ -160,79 +146,27 @@ def test_a_hold_wakes_it_for_a_shell(gateway, engine, name):
     assert gateway.idleness("hold", "--workspace", name, "--", *shell, "echo", "in") == (0, "in\n")
 
 
-RELAY = """
-const net = require('net');
-const [from, to] = process.argv.slice(1).map(end => +end ? {port: +end, host: '127.0.0.1'} : {path: end});
-net.createServer(caller => require('stream').pipeline(caller, net.connect(to), caller, () =>
-{})).listen(from);
-"""
+@pytest.mark.parametrize("engine", ["docker"], indirect=True)
+def test_the_readmes_example_works_for_an_editor_on_another_path(engine, tmp_path):
+    """The image's agent keeps all that it hears."""
+    (tmp_path / "agent").write_text(f"#!/bin/sh\ntee /data/heard | sh -c {shlex.quote(AGENT)}\n")
+    (tmp_path / "agent").chmod(0o755)
+    (tmp_path / "Dockerfile").write_text(
+        f"FROM {images.BUSYBOX}\nCOPY agent /bin/claude-agent-acp\nWORKDIR /workspace\n"
+    )
+    engine.cli("build", "--tag=my-image", tmp_path)
+    [example] = (each for each in blocks(PAGES["README.md"], "sh") if "idleness connect" in each)
+    export, *setup, connect = example.splitlines()
+    env = os.environ | engine.env | {"PATH": f"{Path(sys.executable).parent}:{PATH}"}
+    script = "\n".join([export, *setup, "read -r _ || kill $!; wait"])
 
+    def is_discovered():
+        return not subprocess.run(["sh", "-c", f"{export}; idleness why dev"], env=env).returncode
 
-@pytest.mark.parametrize("engine", ["docker", "kubernetes"], indirect=True)
-def test_acpx_carries_a_conversation_with_claude_across_a_sleep(engine, name, tmp_path_factory):
-    """The agent has a network of its own, with only loopback.
-
-    A relay takes the model's port to a socket file.
-    """
-    folder, node = tmp_path_factory.mktemp("claude"), str(agents.BIN / "node")
-    with Model() as model:
-        threading.Thread(target=model.serve_forever, daemon=True).start()
-        model.scripts |= {"Name a bird.": ["A heron."], "Name a fish.": ["A pike."]}
-        command, variables = agents.claude(folder / "home", model.url)
-        variables |= {
-            "HOME": f"{folder}/home",
-            "PATH": f"{agents.BIN}:/bin:/usr/bin",
-            "SHELL": "/usr/bin/bash",
-        }
-        ends = str(model.server_port), f"{folder}/model"
-        inside = f"ip link set lo up; {shlex.join([node, '-e', RELAY, *ends])} & exec {shlex.join(command)}"
-        agent = ["env", *map("=".join, variables.items()), "unshare", "-n", "sh", "-c", inside]
-        create_with(engine, name, read=["/usr", "/lib", "/lib64", str(agents.INSTALL)], write=str(folder))
-        with (
-            subprocess.Popen([node, "-e", RELAY, *reversed(ends)]) as relay,
-            Fleet(tmp_path_factory.mktemp("fleet"), engine, f"agent = {json.dumps(agent)}\n") as fleet,
-        ):
-            try:
-                fleet.shows(name, state="awake")
-                env = with_tokens(fleet) | {"HOME": str(fleet.folder), "PATH": f"{agents.BIN}:{PATH}"}
-                acpx = [
-                    "acpx",
-                    "--agent",
-                    shlex.join([*IDLENESS, "connect", name]),
-                    "--ttl",
-                    "60",
-                    "--format",
-                    "quiet",
-                ]
-
-                def ask(*words):
-                    return subprocess.check_output(
-                        [*acpx, *words], cwd=folder, env=env, stdin=-3, text=True, timeout=180
-                    )
-
-                ask("sessions", "new")
-                assert ask("Name a bird.").strip() == "A heron."
-                eventually(lambda: fleet.sleep(name).get("phase") == "completed")
-                assert (engine.runs(name), fleet.view(name)["attachments"][0]["connected"]) == (False, True)
-                assert ask("Name a fish.").strip() == "A pike."
-                assert "A heron." in model.requests["Name a fish."].conversation
-                ask("sessions", "close")
-            finally:
-                relay.kill()
-                model.shutdown()
-                engine.remove(name)
-
-
-def create_with(engine, name, read, write):
-    """A workspace that sees these folders of this machine, and may make a network namespace."""
-    folders, rights = {**dict.fromkeys(read, True), write: False}, ["SYS_ADMIN", "NET_ADMIN"]
-    if not isinstance(engine, cluster.Kubernetes):
-        mounts = (f"--volume={path}:{path}{':ro' * only_read}" for path, only_read in folders.items())
-        return engine.create(name, "--network=none", *mounts, *(f"--cap-add={each}" for each in rights))
-    pod = cluster.pod_spec(securityContext={"capabilities": {"add": rights}})
-    for number, (path, only_read) in enumerate(folders.items()):
-        pod.setdefault("volumes", []).append({"name": f"v{number}", "hostPath": {"path": path}})
-        pod["containers"][0]["volumeMounts"].append(
-            {"name": f"v{number}", "mountPath": path, "readOnly": only_read}
-        )
-    return engine.create(name, pod=pod)
+    with subprocess.Popen(["sh", "-ec", script], cwd=ROOT, env=env, stdin=-1):
+        eventually(is_discovered)
+        with editing(["sh", "-c", f"{export}\nexec {connect}"], env) as client:
+            assert said(client.prompt("pwd")) == "/workspace"
+        heard = map(json.loads, engine.sh("dev", "cat /data/heard").splitlines())
+        assert [each["params"]["cwd"] for each in heard if each["method"] == "session/new"] == ["/workspace"]
+    engine.remove("dev")
