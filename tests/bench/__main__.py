@@ -53,8 +53,6 @@ def main(parts):
         if "proxy" in parts:
             for measure in proxy.ROWS:
                 measure(folder)
-        if "gateway" in parts:
-            gateway.measure(folder)
         if "agents" in parts:
             agents.measure()
         if "terminal" in parts:
@@ -77,6 +75,8 @@ def main(parts):
                 platform.replicas(large)
         if "stress" in parts:
             stress.measure(folder)
+        if "gateway" in parts:
+            gateway.measure(folder)
         if "engines" in parts:
             engines.measure()
 

@@ -19,13 +19,13 @@ def python():
     Run it outside this clone, or with `-P`: otherwise it would import our `idleness`, and not its own.
     """
     folder = ROOT / f".venv-{COMMIT}"
-    if not (folder / "bin/idleness").exists():
+    if not ((folder / "bin/idleness").exists() and any(folder.glob("lib/*/site-packages/aiodocker"))):
         click.echo(f"Installing commit {COMMIT} into {folder.name} ...", err=True)
         subprocess.run([sys.executable, "-m", "venv", "--clear", folder], check=True)
         with tempfile.TemporaryDirectory() as source:
             archive = subprocess.check_output(["git", "archive", COMMIT], cwd=ROOT)
             subprocess.run(["tar", "-xC", source], input=archive, check=True)
-            install = "-m pip install --quiet --disable-pip-version-check .[server,postgres]"
+            install = "-m pip install --quiet --disable-pip-version-check .[server,postgres,docker]"
             subprocess.run([folder / "bin/python", *install.split()], cwd=source, check=True)
     return folder / "bin/python"
 

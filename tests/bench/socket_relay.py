@@ -1,26 +1,35 @@
-"""The baseline for the gateway: a WebSocket server that passes each message to and from an agent, parsed."""
+"""`socket_relay.py HOST CONTAINER AGENT...`: the baseline for the gateway.
+
+A WebSocket server that passes each message, parsed, to and from an agent in a container.
+"""
 
 import asyncio
 import json
 import sys
 
+import aiodocker
 from websockets.asyncio.server import serve
+
+_, HOST, CONTAINER, *AGENT = sys.argv
 
 
 async def relay(socket):
-    agent = await asyncio.create_subprocess_exec(*sys.argv[1:], stdin=-1, stdout=-1)
+    async def answers(stream):
+        rest = b""
+        while message := await stream.read_out():
+            *lines, rest = (rest + message.data).split(b"\n")
+            for line in lines:
+                json.loads(line)
+                await socket.send(line.decode())
 
-    async def answers():
-        while line := await agent.stdout.readline():
-            json.loads(line)
-            await socket.send(line.decode().rstrip())
-
-    answering = asyncio.create_task(answers())
-    async for message in socket:
-        json.loads(message)
-        agent.stdin.write(message.encode() + b"\n")
-    agent.stdin.close()
-    await answering
+    async with aiodocker.Docker(HOST) as docker:
+        created = await docker.containers.container(CONTAINER).exec(AGENT, stdin=True)
+        async with created.start() as stream:
+            answering = asyncio.create_task(answers(stream))
+            async for message in socket:
+                json.loads(message)
+                await stream.write_in(message.encode() + b"\n")
+            answering.cancel()
 
 
 async def main():

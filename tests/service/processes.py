@@ -28,6 +28,8 @@ def eventually(probe):
 
 
 class Service:
+    launch = Forked
+
     def __init__(self, folder):
         self.folder, self.process, self.port = folder, None, 0
         for name in "box", "box.toml":
@@ -49,7 +51,7 @@ class Service:
         """It makes its own token, and keeps its port across restarts."""
         command = ["serve", "--config", self.folder / config, "--port", str(self.port), *flags]
         with (self.folder / "log").open("w") as log:
-            self.process = Forked(*command, stderr=log, env=self.env)
+            self.process = self.launch(*command, stderr=log, env=self.env)
         first = eventually(lambda: self.log() or self.process.poll())[0]
         self.url, self.token = first["url"], Path(first["tokenFile"]).read_text().strip()
         self.port = httpx.URL(self.url).port
