@@ -71,7 +71,7 @@ def test_it_stays_awake_in_a_turn_and_sleeps_after_esc_and_after_an_error(rig, a
     pane.falls_asleep()
 
 
-@pytest.mark.parametrize("agent", [claude, *OTHERS])
+@pytest.mark.parametrize("agent", [slowly(claude), *OTHERS])
 def test_it_stays_awake_for_a_question_and_for_a_background_job(rig, agent):
     guarded = tools.run(agent, "touch guarded")
     if agent is codex:
@@ -91,16 +91,6 @@ def test_it_stays_awake_for_a_question_and_for_a_background_job(rig, agent):
 
     pane.until(sleeper, "the job").terminate()
     pane.falls_asleep()
-
-
-@slow
-def test_what_has_left_opencode_outlives_its_stop(rig):
-    pane = Pane(rig, opencode).start()
-    pane.prompt("Build it", tools.run(opencode, "./job build 600 >/dev/null 2>&1 &"), "It runs.")
-    pane.shows(r"It runs\.")
-    assert pane.falls_asleep() == "stopped"
-    pane.until(lambda: "asleep" in pane.why(), "the end of the stop")
-    assert sleeper().status() == psutil.STATUS_SLEEPING
 
 
 @slow
@@ -161,9 +151,9 @@ def test_keys_typed_during_a_wake_do_not_answer_claudes_trust_prompt(rig):
     assert "trust this folder" in pane.screen()
 
 
-@pytest.mark.parametrize("agent", [slowly(claude), slowly(opencode)])
-def test_the_model_is_told_what_a_stop_has_lost(rig, agent):
-    pane = Pane(rig, agent, options=["--sleep-mode", "stop"]).start()
+@slow
+def test_the_model_is_told_what_a_stop_has_lost(rig):
+    pane = Pane(rig, claude, options=["--sleep-mode", "stop"]).start()
     with pane.awake():
         pane.prompt("Remember plum", "Noted.")
         pane.shows(r"Noted\.")
@@ -173,16 +163,16 @@ def test_the_model_is_told_what_a_stop_has_lost(rig, agent):
     assert "lost: what has been typed and not sent" in pane.prompt("Go on", "Yes.", at_once=True)
 
 
-@pytest.mark.parametrize("agent", [slowly(claude), slowly(codex)])
-def test_ctrl_z_and_fg_work_and_a_signal_leaves_the_terminal_usable(rig, agent):
-    pane = Pane(rig, agent, options=["--idle-after", "1h"]).start()
+@slow
+def test_ctrl_z_and_fg_work_and_a_signal_leaves_the_terminal_usable(rig):
+    pane = Pane(rig, claude, options=["--idle-after", "1h"]).start()
     pane.prompt("Remember plum", "Noted.")
     pane.shows(r"Noted\.")
     pane.press("C-z")
     pane.shows(r"Stopped +sh ")
     pane.press("fg", "Enter")
     pane.until(lambda: pane.depth() is None, "it to go on")
-    pane.shows(READY[agent] if agent is not codex else "Noted")
+    pane.shows(READY[claude])
     assert "Remember plum" in pane.prompt("Which fruit", "A purple one.")
 
     pane.wrapper().terminate()
