@@ -145,6 +145,8 @@ class Sighting:
     """The one that its labels name. It is empty if they say that it has none."""
     healthy: bool = True
     """False while it runs, and has a health check that it does not pass."""
+    restarts: int = 0
+    """How often the runtime has restarted it by itself."""
 
 
 Listed: TypeAlias = Callable[[Mapping[str, Sighting]], Awaitable[None]]

@@ -92,7 +92,7 @@ def _after(
     if not is_new and heard.closes > known.closes:
         recorded(tx, Kind.SESSION_SLEEP, workspace, Trigger.DUE)
     before = workspace.sessions.get(session_of(agent)) or Session()
-    if agent == SURROUNDINGS and is_new:  # That we have begun to look is no work.
+    if agent == SURROUNDINGS and (is_new or not before.heard):  # That we have begun to look is no work.
         before = replace(before, activity=Activity.IDLE, heard=Reporter(epoch=report.epoch, at=tx.now))
     after = fold_report(before, report, tx.now, tx.repo.policy_of(workspace))
     attachment = Attachment(

@@ -93,6 +93,18 @@ def test_a_lease_lasts_until_its_firing_has_settled():
     assert [each.until for each in talk.alarms.values()] == [START + 9 * MINUTE + talk.policy.settle]
 
 
+def test_hundreds_of_far_off_timers_are_slept_through_and_none_is_missed():
+    talk, times = Beating("claude"), [START + DAY + number * HOUR for number in range(300)]
+    for at in times:
+        claude(talk, "7 * * * *", recurring=False, id=str(at), nextFireAt=at)
+    talk.wait("1m")
+    assert {each.source for each in talk.monitor.sessions["s"].leases.values()} == {"claude_timer"}
+    assert len(talk.alarms) < 20
+    for at in times:
+        assert min(each.rings_at for each in talk.alarms.values() if each.rings_at > talk.now) == at
+        talk.wait(f"{at + 10 * MINUTE - talk.now}ms")
+
+
 def test_a_recurring_timer_rolls_on_past_max_work_and_fires_once_more_after_it_expires():
     talk, keys = Beating("claude"), set()
     claude(talk, "7 * * * *", nextFireAt=START + 9 * MINUTE)

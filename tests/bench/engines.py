@@ -23,8 +23,12 @@ def measure():
     for kind in Docker, Podman, Kubernetes:
         with running(kind) as engine, serving(engine) as fleet:
             wake(engine, fleet)
+            if kind is Docker:
+                look(engine)
     with running(ApiServer) as server:
         requests(server)
+    with running(ApiServer) as server:
+        execs(server)
 
 
 @contextmanager
@@ -61,6 +65,36 @@ def wake(engine, fleet):
     show(what, f"{ours:.0f} ms", f"{theirs:.0f} ms", result, "<= 1.2x + 100 ms", ours <= 1.2 * theirs + 100)
 
 
+def look(engine):
+    """With the kit in place. A job holds the workspace, so a sleep ends after its first look."""
+    script = "for _ in $(seq 200); do sleep inf & done; wait"
+    with serving(engine) as fleet:
+        fleet.add("crowded", script=script)
+        engine.cli("exec", "--detach", "crowded", "sleep", "inf")
+
+        def with_no_resident():
+            engine.sh("crowded", "kill -9 $(ps -o pid,args | awk '/[_]adapters.resident/ {print $1}'); true")
+            time.sleep(0.5)
+            return timed(lambda: fleet.sleep("crowded")["verdict"])
+
+        def an_empty_exec():
+            made = engine.api.post("/containers/crowded/exec", json={"Cmd": ["true"], "AttachStdout": True})
+            engine.api.post(f"/exec/{made.json()['Id']}/start", json={}).raise_for_status()
+
+        time.sleep(3)
+        fleet.sleep("crowded")
+        ours, theirs = (1000 * each for each in in_turns(9, with_no_resident, lambda: timed(an_empty_exec)))
+    what = "A look into 200 processes, with no resident running"
+    show(
+        what,
+        f"{ours:.0f} ms",
+        f"{theirs:.0f} ms",
+        f"{ours - theirs:+.0f} ms",
+        "<= +600 ms",
+        ours <= theirs + 600,
+    )
+
+
 def start(engine, name):
     """The quickest way that the engine has, on an open connection."""
     if isinstance(engine, Docker):
@@ -87,3 +121,14 @@ def requests(server):
     for_one = sum("name" in each.get("objectRef", {}) for each in many)
     what, result = "Requests by an idle service, with 1,000 StatefulSets", f"{for_one} name a workspace"
     show(what, len(many), f"{len(few)} with 10", result, "none for each", for_one == 0 and len(many) < 100)
+
+
+def execs(server):
+    """An exec needs the pod's name first, so any attempt at one shows as a request that names an object."""
+    for number in range(1000):
+        server.post(STATEFUL_SETS, stateful_set(f"asleep-{number}", running=False))
+    with serving(server, 'agent = ["agent"]\n[limits]\nrelist = "12s"\n') as fleet:
+        eventually(lambda: fleet.ok("GET", "summary")["states"]["asleep"] == 1000)
+        time.sleep(IDLE_SECONDS)
+    named = sum("name" in each.get("objectRef", {}) for each in server.requests())
+    show("Execs by an idle service, with 1,000 sleeping workspaces", named, "", "", "none", named == 0)

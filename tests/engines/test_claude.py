@@ -183,3 +183,32 @@ def test_acpx_carries_a_conversation_across_a_sleep(engine, name, model, project
         assert ask("Name a fish.").strip() == "A pike."
         assert "A heron." in model.requests["Name a fish."].conversation
         ask("sessions", "close")
+
+
+@pytest.mark.parametrize("engine", ["docker"], indirect=True)
+def test_a_dev_server_is_browsed_before_and_after_a_sleep(engine, name, model, project, claude, tmp_path):
+    """The container itself has only loopback, so here the agent shares its network."""
+    (project / "index.html").write_text("the preview")
+    serve = {
+        "command": "busybox httpd -f -p 127.0.0.1:8000",
+        "description": "Serve",
+        "run_in_background": True,
+    }
+    model.scripts |= {"Serve it.": [Call("Bash", serve), "It is up."]}
+    table = (
+        claude.replace('"unshare", "-n", ', "")
+        + '[policy]\nceiling = "5s"\nidle_after = "5s"\nsettle = "1s"\n'
+    )
+    with Fleet(tmp_path, engine, table) as fleet:
+
+        def browse():
+            fleet.ok("GET", f"workspaces/{name}/visit")
+            return engine.sh(name, "busybox wget -qO- 127.0.0.1:8000 || true")
+
+        fleet.shows(name, state="awake")
+        with editing([*IDLENESS, "connect", name], fleet.env_of_a_client) as client:
+            client.permission = "allow_once"
+            client.prompt("Serve it.")
+            eventually(lambda: browse() == "the preview")
+        fleet.shows(name, state="asleep", depth="frozen")
+        assert browse() == "the preview"

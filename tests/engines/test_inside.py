@@ -100,10 +100,13 @@ def test_a_second_service_sees_the_firsts_agent_at_work(service, engine, name, t
 
 
 @pytest.mark.parametrize("engine", ["docker"], indirect=True)
-def test_one_with_no_shell_sleeps_by_its_reports_and_says_so(engine, name, tmp_path):
+@pytest.mark.parametrize(("flag", "script"), [("--memory=1g", "rm /bin/sh"), ("--memory=64m", "true")])
+def test_one_that_has_no_room_or_no_shell_sleeps_by_its_reports_and_says_so(
+    engine, name, tmp_path, flag, script
+):
     with Fleet(tmp_path, engine) as service:
-        service.add(name)
-        engine.sh(name, "rm /bin/sh")
+        service.add(name, flag)
+        engine.sh(name, script)
         assert service.sleep(name)["phase"] == "completed"
         assert "cannot look inside" in service.idleness("why", name)[1]
     engine.remove(name)

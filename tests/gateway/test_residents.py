@@ -128,23 +128,16 @@ def test_the_kit_is_copied_past_a_copy_that_was_cut_short_and_leaks_nothing(box)
 @pytest.fixture
 def ssh(box):
     """The command that gives a shell, through a private sshd on loopback."""
-    if not (sshd := shutil.which("sshd", path="/usr/sbin")):
-        pytest.skip("it needs sshd")
+    if not (sshd := shutil.which("sshd", path="/usr/sbin")) or os.geteuid():
+        pytest.skip("it needs sshd, and root")
     port, key = free_port(), box.folder / "key"
     subprocess.run(["ssh-keygen", "-q", "-t", "ed25519", "-N", "", "-f", key], check=True)
     (box.folder / "hosts").write_text(f"[127.0.0.1]:{port} {key.with_suffix('.pub').read_text()}")
     options = f"AuthorizedKeysFile={key}.pub StrictModes=no PidFile=none ListenAddress=127.0.0.1:{port}"
     server = [sshd, "-D", "-f/dev/null", f"-h{key}", *(f"-o{each}" for each in options.split())]
-    if os.geteuid() == 0:  # Then it needs /run/sshd, so it gets a /run of its own.
-        server = [
-            "unshare",
-            "-m",
-            "sh",
-            "-c",
-            'mount -t tmpfs - /run && mkdir /run/sshd && exec "$@"',
-            "-",
-            *server,
-        ]
+    # It is the first process of a machine of its own, with the /run/sshd that it needs.
+    machine = ["unshare", "--mount-proc", "--pid", "--kill-child", "sh", "-c"]
+    server = [*machine, 'mount -t tmpfs - /run && mkdir /run/sshd && exec "$@"', "-", *server]
     login = (
         f"ssh -F/dev/null -i{key} -p{port} -oBatchMode=yes -oUserKnownHostsFile={box.folder}/hosts".split()
     )
@@ -152,13 +145,24 @@ def ssh(box):
     with subprocess.Popen(server) as process:
         eventually(lambda: process.poll() or subprocess.run([*login, "true"], check=False).returncode == 0)
         yield login
-        process.terminate()
+        process.kill()
 
 
 @pytest.mark.engines
-def test_so_it_does_over_ssh(box, ssh):
+def test_over_ssh_a_turn_outlives_the_service_and_a_person_is_seen(box, ssh):
     box.serve([*ssh, *box.sh(path="/usr/bin:/bin")])
     outlives_a_kill(box)
+
+    def sleep():
+        return box.client.post(f"/v1/workspaces/{box.id}/sleep").json()
+
+    with subprocess.Popen([*ssh, "-tt", f"touch {box.home}/here; exec sh"], stdin=-1, stdout=-3) as person:
+        eventually((box.home / "here").exists)
+        assert [(each["source"], each["program"]) for each in sleep()["verdict"]["blockers"]] == [
+            ("terminal", "sh")
+        ]
+        person.communicate(b"exit\n")
+    assert (sleep()["phase"], box.state(box.id)) == ("completed", "asleep")
 
 
 def test_an_agent_that_outlives_its_editor_has_the_answer_for_the_next_and_then_exits(box):

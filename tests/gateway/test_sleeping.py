@@ -2,7 +2,9 @@
 
 import pytest
 
-from idleness import Busy, Reason, State
+from idleness import Activity, Busy, Reason, Report, Session, State
+from idleness.controller.attachments import Heard
+from idleness.records.attachments import SURROUNDINGS
 from idleness_adapters.acp.frames import MAX_FRAME
 from idleness_adapters.resident.protocol import GONE
 from tests.gateway.test_returning import QUESTION
@@ -263,3 +265,12 @@ async def test_a_client_is_not_behind_for_frames_that_were_only_for_others(fleet
     client.send(id=(await client.expect("session/request_permission"))["id"], result={"outcome": "cancelled"})
     await fleet.skip("3m")
     assert (await fleet.state(), fleet.boxes.steps.count("wake")) == (State.ASLEEP, 0)
+
+
+async def test_looking_at_an_idle_workspace_is_no_work(fleet):
+    before = (await fleet.get()).evidence_version
+    for sequence in 1, 2:
+        report = Report.of(Session(Activity.IDLE), epoch=7, sequence=sequence, now=fleet.clock.now())
+        heard = {SURROUNDINGS: Heard(report, "{}", {}, False, 0)}
+        after = await fleet.service.controller.attachments.record("w", heard, "here", user="")
+    assert (after.evidence_version, after.sessions, after.has_resident) == (before, {}, True)

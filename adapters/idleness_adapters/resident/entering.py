@@ -25,6 +25,9 @@ from idleness_adapters.resident.bridge import OTHER_VERSION, VERSION
 from idleness_adapters.resident.kit import Kit, kit
 
 _INSTALL = "put idleness in the image, with `pip install` of the same release as the service"
+_ROOM = """for f in memory.max memory/memory.limit_in_bytes; do read -r m <"/sys/fs/cgroup/$f" && \
+[ "$m" -lt 134217728 ] && { echo idleness: small; exit; }; done 2>/dev/null; """
+"""Under a limit of 128 MiB, a resident could get the workspace's own processes killed."""
 _OWN = """if command -v idleness-resident >/dev/null; then idleness-resident {arguments}; \
 e=$?; [ $e = {other} ] || exit $e; fi; """
 _FIND = """k=; mounts=; while read -r _ m t o _; do case $t:$o in proc:*|sysfs:*|cgroup*|dev*|mqueue:*) ;; \
@@ -92,7 +95,7 @@ class _Shell:
         self._execution = execution
 
     async def reach(self, arguments: str) -> bool:
-        own = _OWN.format(arguments=arguments, other=OTHER_VERSION)
+        own = _ROOM + _OWN.format(arguments=arguments, other=OTHER_VERSION)
         if sys.platform != "linux":
             if (said := await self._ask(f"{own}echo idleness: none")) == "none":
                 raise Unusable(f"a service that is not on Linux has no kit: {_INSTALL}")
@@ -145,4 +148,6 @@ class _Shell:
                     raise Unusable("the workspace has no `sh`")
                 raise RuntimeFailure(f"its shell has ended: {last_words or 'it said nothing'}")
             output += data
-        return output.rpartition(b"idleness:")[2].decode(errors="replace").strip()
+        if (said := output.rpartition(b"idleness:")[2].decode(errors="replace").strip()) == "small":
+            raise Unusable("the workspace may use less than 128 MiB, which leaves no room for a resident")
+        return said

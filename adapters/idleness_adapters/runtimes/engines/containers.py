@@ -119,7 +119,11 @@ class Container(_DockerPart):
         # A restart policy's own restarts are nobody's doing, and a crash loop must not keep it awake.
         instance = self.id[:12] if self.restart_count else f"{self.id[:12]} {self.state.started_at}"
         seen = Sighting(
-            self.presence, instance, hazard=Cause.of(self.hazard()), healthy=self.state.health.passes
+            self.presence,
+            instance,
+            hazard=Cause.of(self.hazard()),
+            restarts=self.restart_count,
+            healthy=self.state.health.passes,
         )
         return labelled(seen, self.config.labels, {})
 

@@ -12,7 +12,7 @@ from idleness import Busy, Call, Cause, Presence, Refused, RuntimeFailure, Sight
 from idleness.controller.attachments import Heard
 from idleness.controller.claims import unclaimed_call
 from idleness.decisions.depth import Depth
-from idleness.durations import Duration
+from idleness.durations import SECOND, Duration
 from idleness.ports import AgentHost
 from idleness.records.runtime_facts import Ability
 from idleness.values import Value
@@ -126,9 +126,17 @@ class Gateway(AgentHost):
 
     async def _is_down(self, workspace: Workspace) -> bool:
         """As in a crash loop, which must not keep it awake."""
-        inspect = self.controller.abilities(workspace.runtime).inspect
-        seen = await inspect(unclaimed_call(workspace)) if inspect else Presence.RUNNING
-        return (seen.presence if isinstance(seen, Sighting) else seen) is not Presence.RUNNING
+        inspect, restarts = self.controller.abilities(workspace.runtime).inspect, set()
+        if inspect is None:
+            return False
+        for pause in 0, SECOND:
+            await self.controller.clock.sleep(pause)
+            seen = await inspect(unclaimed_call(workspace))
+            sighting = seen if isinstance(seen, Sighting) else Sighting(seen)
+            restarts.add(sighting.restarts)
+            if sighting.presence is not Presence.RUNNING:
+                return True
+        return len(restarts) > 1
 
     async def _ask(
         self, workspace: Workspace, entrance: Entrance, question: Value, *, start: bool
