@@ -41,7 +41,7 @@ def occupants_in(survey: Survey, looks: Collection[int], left: Collection[int]) 
     """
     processes, found = survey.processes, Occupants()
     parents = {pid: each.parent for pid, each in processes.items()}
-    ours = {pid for look in looks for pid in line_of(look, parents)}
+    ours = {pid for look in looks for pid in line_of(look, parents)} - {_INIT}
     theirs = [each for each in _brought_in(survey, left) if each.pid not in ours]
     for each in theirs:
         if each.awaits_commands and each.terminal:
@@ -73,11 +73,14 @@ def _brought_in(survey: Survey, left: Collection[int]) -> Iterator[Process]:
             or (each.parent in resident and each.pid not in left)
         ):
             resident.add(each.pid)
+        elif each is init:  # It is a person's under `docker run -it`.
+            if each.typed_at or (each.terminal and each.awaits_commands):
+                people.add(each.pid)
+            yield from [each] * bool(each.typed_at)
         elif (
             each.parent in people
             or each.pid in left
-            or (each.typed_at is not None and each is init)
-            or (each is not init and not _is_a_service(each, parent, init, each.pid in serving))
+            or not _is_a_service(each, parent, init, each.pid in serving)
         ):
             people.add(each.pid)
             yield each

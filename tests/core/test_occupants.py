@@ -75,6 +75,14 @@ def test_people_and_their_work_are_told_from_what_the_workspace_starts(more, exp
     assert named(*more) == expected
 
 
+@pytest.mark.parametrize(("typed_at", "expected"), [(None, ["job make"]), (5, ["job make", "terminal bash"])])
+def test_an_entrypoint_that_is_a_prompt_is_a_persons(typed_at, expected):
+    shell = process(1, 0, 1, "bash", 0, terminal=PTY, typed_at=typed_at)
+    survey = Survey(HOUR, RESIDENT, {1: shell, 2: process(2, 1, 1, "make", terminal=PTY)}, ())
+    (jobs := Jobs(Policy())).follow(survey, occupants_in(survey, [], ()).roles, {SESSION: Session()})
+    assert sorted(f"{each.source} {each.program}" for each in jobs.running.values()) == expected
+
+
 def test_what_an_agent_answers_for_is_not_counted_twice_and_what_has_left_it_is_counted():
     agents = (
         process(20, RESIDENT, RESIDENT, "claude"),

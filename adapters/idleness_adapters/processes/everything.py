@@ -37,7 +37,9 @@ def _placed(process: Process, inits_variables: Mapping[str, str], inits_group: s
         process = replace(
             process,
             is_a_unit=group != inits_group and "/system.slice/" in group and ".service" in group,
-            from_outside=any(each != inits_variables.get(name) for name, each in variables.items()),
+            from_outside=any(
+                each not in ("", "dumb", inits_variables.get(name)) for name, each in variables.items()
+            ),
         )
     return process
 
