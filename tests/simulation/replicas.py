@@ -18,6 +18,8 @@ from tests.simulation.world import SKEW, Fault, Promise
 class Replica:
     """One process, from its start to its death."""
 
+    provider = Provider
+
     def __init__(self, cluster, name):
         self.name, self.dead = name, False
         self._cluster, self._world, self._frozen_until = cluster, cluster.world, 0
@@ -25,7 +27,7 @@ class Replica:
         clock = SkewedClock(world, world.dice.randint(-SKEW, SKEW))
         limits = Limits(poll="30s", relist="45s", concurrent_sleeps=world.dice.choice([1, 32]))
         way = world, self, cluster.machines
-        runtime = EngineProvider(*way, cluster.engine) if world.has_engine else Provider(*way)
+        runtime = EngineProvider(*way, cluster.engine) if world.has_engine else self.provider(*way)
         self.controller = SleepController(store, runtime, world.policy, clock=clock, limits=limits)
         self.controller.on_run(self._ended)
         self._task = world.spawn(self.controller.run())
@@ -78,6 +80,8 @@ class Replica:
 class Cluster:
     """The service, as its clients see it. With `crash_at`, a replica dies at the point of that number."""
 
+    replica = Replica
+
     def __init__(self, world, crash_at=None):
         self.world, self.crash_at = world, crash_at
         # The SQL store doubles the cost of a seed, and the contract suite holds the two to one behaviour.
@@ -87,11 +91,13 @@ class Cluster:
         self.engine = Engine(world, self.machines)
         self.latency = world.dice.choice([5, 50, 500])
         self._names = (f"replica{number}" for number in itertools.count())
-        self.replicas = [Replica(self, next(self._names)) for _ in range(world.dice.choice([1, 2, 2, 2, 3]))]
+        self.replicas = [
+            self.replica(self, next(self._names)) for _ in range(world.dice.choice([1, 2, 2, 2, 3]))
+        ]
 
     async def replace(self, replica):
         await pause(self.world.up_to(20 * SECOND))
-        self.replicas[self.replicas.index(replica)] = Replica(self, next(self._names))
+        self.replicas[self.replicas.index(replica)] = self.replica(self, next(self._names))
 
     async def ask(self, request):
         """Give `request` the controller of any replica. `StoreError` stands for every lack of an answer."""

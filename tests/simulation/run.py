@@ -30,7 +30,7 @@ async def _simulate(seed, faults, crash_at, engine):
     for number in range(world.dice.choice([2, 2, 3] if world.group else [1, 1, 1, 1, 2])):
         cluster.machines[f"w{number}"] = Machine(world, cluster, f"w{number}")
     hosts = [Host(world, cluster, machine) for machine in cluster.machines.values()]
-    with _surprises_noted(world):
+    with surprises_noted(world):
         lives = [world.spawn(host.run()) for host in hosts]
         world.spawn(cluster.weather())
         if world.has_engine:
@@ -74,7 +74,7 @@ def _judge(world, cluster):
 
 
 @contextmanager
-def _surprises_noted(world):
+def surprises_noted(world):
     """The controller outlives an exception that it did not expect, and logs it with a traceback."""
 
     def note(record):

@@ -38,6 +38,9 @@ class Promise(StrEnum):
     IDLE_SLEEPS = "once faults cease, every idle workspace sleeps"
     RECORDS_ARE_TRUE = "the records agree with the world"
     CORRECTION_IS_CURRENT = "no start or stop is recorded that nobody made"
+    SEAL_HOLDS = "no frame is delivered under a stop"
+    TURN_IS_NOT_CUT = "no sleep in a resident's turn, whatever connections are lost"
+    PROMPT_ARRIVES_ONCE = "a prompt is delivered at most once, and has one true answer"
     NO_SURPRISE = "no unexpected exception"
 
 
