@@ -205,7 +205,7 @@ class Workspace(Value):
         work_at, hurry_at = work_clock(self.own, now, policy), self.hurry_at(policy)
         verdicts = []
         for name, session in (self.sessions or {"": self.own}).items():
-            if session.activity is None and self.can(Ability.ATTACH):
+            if session.activity is None and self.can(Ability.ATTACH) and not self.runtime_facts.is_opaque:
                 # Its prompts come through the service, so silence is idleness.
                 session = replace(session, activity=Activity.IDLE)
             elif name == occupants.SESSION and len(self.sessions) == 1 and not self.can(Ability.ATTACH):

@@ -52,6 +52,16 @@ def engine(request):
     return request.getfixturevalue(request.param)
 
 
+@pytest.fixture(autouse=True)
+def _cleared(request):
+    """Or the next test's service would start a resident in each workspace that this one has left."""
+    used = {"docker", "podman", "kubernetes"} & {*request.fixturenames}
+    engines = [request.getfixturevalue(each) for each in used | ({"engine"} & {*request.fixturenames})]
+    yield
+    for engine in engines:
+        engine.clear()
+
+
 @pytest.fixture(scope="session")
 def _fleets():
     fleets = {}

@@ -59,6 +59,10 @@ class Docker:
     def remove(self, name):
         self.cli("rm", "--force", name)
 
+    def clear(self):
+        if found := self.cli("ps", "--all", "--quiet", "--filter=label=idleness.enable").split():
+            self.cli("rm", "--force", *found, check=False)
+
     def sh(self, name, script):
         return self.cli("exec", name, "sh", "-c", script)
 

@@ -225,6 +225,9 @@ class Kubernetes(ApiServer):
     def remove(self, name):
         _body(self.api.delete(f"{STATEFUL_SETS}/{name}"))
 
+    def clear(self):
+        self.api.delete(STATEFUL_SETS)
+
     def sh(self, name, script):
         return self.cli("exec", f"{name}-0", "--", "sh", "-c", script)
 

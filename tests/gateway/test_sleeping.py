@@ -28,6 +28,12 @@ async def test_a_workspace_that_nobody_is_attached_to_is_idle(fleet):
     assert await fleet.state() is State.ASLEEP
 
 
+async def test_unless_no_resident_can_run_there(fleet):
+    await fleet.service.controller.attachments.record_sight("w", None, is_opaque=True)
+    await fleet.skip("3m")
+    assert (await fleet.state(), await fleet.reason()) == (State.AWAKE, Reason.TURN_UNKNOWN)
+
+
 async def test_reports_still_count(fleet):
     await fleet.start()
     await fleet.ok("PUT", "w/sessions/other")

@@ -2,7 +2,7 @@
 
 from collections import deque
 from collections.abc import Awaitable, Callable
-from contextlib import suppress
+from contextlib import nullcontext, suppress
 from dataclasses import replace
 from typing import Self
 
@@ -64,6 +64,7 @@ class Line(Listener):
 class Gateway(AgentHost):
     def __init__(self, fleet: LocalFleet, machine: str) -> None:
         self.fleet, self.controller, self._machine = fleet, fleet.controller, machine
+        self._first_looks = anyio.Semaphore(2)
         self.controller.attend(self)
         self.on_prompt_delivered: Callable[[Depth, Duration], None] = lambda *_: None
         """Of a prompt to a sleeping workspace: how deep that slept, and how long the prompt waited."""
@@ -101,6 +102,13 @@ class Gateway(AgentHost):
 
     async def look(self, workspace: Workspace, run: str = "") -> None:
         """Where it can, it starts a resident to do the looking."""
+        # A service that is new to an engine discovers all its workspaces at once, and those looks can wait.
+        async with (
+            nullcontext() if run or workspace.has_resident or workspace.group_name else self._first_looks
+        ):
+            await self._look(workspace, run)
+
+    async def _look(self, workspace: Workspace, run: str) -> None:
         entrance, enter = await self.entrance(workspace), workspace.can(Ability.ENTER)
         homes = (entrance.environment.get("HOME"),) if entrance.command else ()
         lasting = await entrance.lasting() if entrance.lasting else None
