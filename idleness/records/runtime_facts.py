@@ -84,4 +84,4 @@ class RuntimeFacts(Value):
 
     def unmeasured(self) -> "RuntimeFacts":
         """A new life's effort counts from nothing, and it may have other mounts."""
-        return replace(self, meter=self.meter and Meter(), not_kept=None, is_opaque=False)
+        return replace(self, meter=self.meter and Meter(), not_kept=None)
