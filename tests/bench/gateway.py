@@ -137,7 +137,7 @@ def round_trip(engine, id, client):
     def median(client):
         return 1e6 * statistics.median(timed(client.prompt) for _ in range(200))
 
-    command = [sys.executable, HERE / "socket_relay.py", engine.env["DOCKER_HOST"], id, *AGENT]
+    command = [sys.executable, "-P", HERE / "socket_relay.py", engine.env["DOCKER_HOST"], id, *AGENT]
     with subprocess.Popen(command, stdin=-1, stdout=-1) as relay, ExitStack() as stack:
         bare = Client(stack, f"ws://127.0.0.1:{int(relay.stdout.readline())}")
         times = in_turns(11, partial(median, client), partial(median, bare))
