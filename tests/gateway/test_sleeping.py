@@ -280,3 +280,15 @@ async def test_looking_at_an_idle_workspace_is_no_work(fleet):
         heard = {SURROUNDINGS: Heard(report, "{}", {}, False, 0)}
         after = await fleet.service.controller.attachments.record("w", heard, "here", user="")
     assert (after.evidence_version, after.sessions, after.has_resident) == (before, {}, True)
+
+
+async def test_one_who_waits_for_a_wake_and_misses_it_asks_again(fleet):
+    await fleet.start()
+    await fleet.sleep()
+    asked_at, asked = fleet.clock.now(), await fleet.service.controller.request_wake("w")
+    await fleet.until_state(State.AWAKE)
+    await fleet.skip("3m")
+    await fleet.until_state(State.ASLEEP)
+    waiting = fleet.spawn(fleet.service.gateway.fleet.until_awake(asked, asked_at, 3_600_000))
+    await fleet.skip("10s")
+    assert (waiting.done(), await fleet.state()) == (True, State.AWAKE)

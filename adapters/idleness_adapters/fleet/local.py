@@ -265,6 +265,9 @@ class LocalFleet(Fleet):
                 raise Refused(f"workspace {id!r} is missing from its runtime")
             if runs and left <= 0:
                 return runs[0]
+            if ours and workspace.state is State.ASLEEP and not workspace.wake_owed:
+                # It has woken and slept again between two of our reads.
+                workspace = await self.controller.request_wake(id)
             self._owner_answers(workspace, asked_at)
             with self._clock.move_on_after(_POLL_OURS if ours else pause):
                 await written.wait()
