@@ -155,7 +155,7 @@ async def test_a_wait_its_wake_up_and_its_children_stay_until_it_is_delivered(wo
     wait = await tasks.wait("p", "s", "key", ["a", "b"], deadline=world.clock.now() + 9 * YEAR)
     assert await gc_after(world, YEAR) == {"tasks": 1}
     await tasks.put("b", "completed")
-    assert await gc_after(world, YEAR) == {}
+    assert (await gc_after(world, YEAR)).keys() == {"usageDays"}
     await world.controller.sweep()
     assert [each.id for each in world.runtime.notified] == [wait.id]
     await gc_after(world, WEEK)

@@ -42,5 +42,5 @@ def test_a_flag_that_only_a_service_uses_is_refused_with_what_to_do(flag):
 def test_the_help_shows_first_what_matters():
     said = subprocess.check_output([*IDLENESS, "run", "--help"], text=True)
     first, rest = said.split("Seldom needed")
-    assert (first.count("\n  -"), "--idle-after" in first) == (5, True)
+    assert (first.count("\n  -"), "--idle-after" in first) == (6, True)
     assert ("--ceiling" in rest, "--keepalive" in said) == (True, False)
