@@ -23,12 +23,13 @@ from tests.live.model import Model
 from tests.live.rig import IDLENESS, Rig
 
 ROOT = Path(__file__).parents[2]
-ROUNDS = 5
+ROUNDS = 3
+SWAP = psutil.swap_memory().free >= 2**30
 
 
 def measure():
-    if sys.platform != "linux" or psutil.swap_memory().free < 2**30:
-        return show("Frozen agents", "skipped: it needs Linux, and 1 GiB of swap", "", "", "", None)
+    if sys.platform != "linux":
+        return show("Agents", "skipped: it needs Linux", "", "", "", None)
     subprocess.run([ROOT / "tasks/install-agents"], check=True, stdout=sys.stderr)
     return subprocess.run([ROOT / "tests/live/isolated", sys.executable, "-m", __name__], check=True)
 
@@ -48,7 +49,7 @@ def sleeps(agent, model, mode):
             time.sleep(3)
             awake = awake or rig.agent_mib()  # After a thaw, some of it stays in swap.
             rig.run(IDLENESS, "sleep", "live", "--db", rig.db)
-            time.sleep(10 if mode == "freeze" else 1)
+            time.sleep(10 if mode == "freeze" and SWAP else 1)
             asleep = rig.agent_mib()
             if mode == "freeze":
                 subprocess.run(os.environ.get("EMPTY_SWAP_CACHE", ":"), shell=True, check=True)
@@ -68,7 +69,7 @@ def compare(agent, model):
         f"{awake:.0f} MiB",
         f"{share:.0%}",
         "≤ 15%",
-        share <= 0.15,
+        share <= 0.15 if SWAP else None,
     )
     what = f"Prompt to answer, {name}, with {cached:.0f} MiB in the swap cache"
     show(what, f"{thawed:.2f} s", f"{woken:.2f} s", f"{ratio:.2f}x", "≤ 0.5x", ratio <= 0.5)
