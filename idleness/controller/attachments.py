@@ -14,6 +14,7 @@ from idleness.evidence.session import Activity, Session
 from idleness.evidence.session import Heard as Reporter
 from idleness.records.attachments import MAX_ATTACHMENTS, SURROUNDINGS, Attachment, session_of
 from idleness.records.runs import Kind, Trigger
+from idleness.records.states import State
 from idleness.records.workspace import Workspace
 from idleness.signals import AgentEnded
 from idleness.values import replace
@@ -115,12 +116,13 @@ def _after(
 
 def _is_outdated(workspace: Workspace, agent: str, report: Report) -> bool:
     """Statuses come by several ways. The last word of a workspace that has stopped can come after that."""
-    known, session = workspace.attachments.get(agent), workspace.sessions.get(session_of(agent))
+    known = workspace.attachments.get(agent)
     if known and known.resident == report.epoch:
         return (report.sequence or 0) <= known.sequence
+    if not workspace.state.running and agent != SURROUNDINGS:
+        return True  # No frame reaches an agent that is first heard of now, so what was saved is still true.
     is_older = known and known.resident is not None and (report.epoch or 0) < known.resident
-    has_ended = session and session.heard and session.heard.epoch == report.epoch
-    return bool(is_older or (has_ended and not workspace.state.running))
+    return bool(is_older or workspace.state is State.ASLEEP)
 
 
 def _crashed(tx: Transaction, workspace: Workspace, agent: str) -> Workspace:

@@ -1,6 +1,7 @@
 """`idleness connect`, whose connection drops and whose service restarts."""
 
 import asyncio
+import contextlib
 import os
 import random
 
@@ -148,12 +149,18 @@ async def test_no_prompt_is_lost_doubled_or_unanswered_whatever_is_killed_or_cut
 
     async def trouble():
         while True:
-            await asyncio.sleep(chance.random() / 20)
+            for _ in range(
+                chance.randrange(40)
+            ):  # By the loop's turns, so that a slow machine meets no more.
+                await asyncio.sleep(0.001)
             what = chance.choice(["drop", "cut", "redeploy", "sleep", "sleep"])
             if what == "redeploy":
                 await fleet.redeploy()
+                if (await fleet.get()).custody.claim:
+                    await fleet.skip("31s")  # Until the killed replica's claim has expired.
             elif what == "sleep":
-                await fleet.call("POST", "/v1/workspaces/w/sleep")
+                with contextlib.suppress(httpx.TransportError):  # Its own connection may have been dropped.
+                    await fleet.call("POST", "/v1/workspaces/w/sleep")
             else:
                 fleet.service.drop_connections() if what == "drop" else fleet.boxes.cut_execs()
 
@@ -161,7 +168,7 @@ async def test_no_prompt_is_lost_doubled_or_unanswered_whatever_is_killed_or_cut
     for each in prompts:
         assert (await client.prompt(each)).get("result") == {"stopReason": "end_turn"}
         await asyncio.sleep(chance.random() ** 4 / 20)
-    assert not troubles.done()
+    assert not troubles.done(), troubles.exception()
     assert fleet.prompts == ["hello", *prompts]
     told = [each for each in client.told if each not in client.notices]
     assert told == [each for each in ("heard hello", *(f"heard {each}" for each in prompts)) if each in told]

@@ -292,3 +292,17 @@ async def test_one_who_waits_for_a_wake_and_misses_it_asks_again(fleet):
     waiting = fleet.spawn(fleet.service.gateway.fleet.until_awake(asked, asked_at, 3_600_000))
     await fleet.skip("10s")
     assert (waiting.done(), await fleet.state()) == (True, State.AWAKE)
+
+
+async def test_a_resident_that_starts_under_a_stop_does_not_replace_what_was_saved(fleet):
+    await fleet.start()
+    await fleet.sleep()
+    await fleet.ok("POST", "w/wake")
+    stop, saved = fleet.boxes.pause("stop"), (await fleet.get()).attachments
+    fleet.spawn(fleet.sleep())
+    await stop.reached()
+    heard = {"agent": Heard(Report(activity="idle", epoch=999, sequence=1), "{}", {}, False, 1)}
+    assert (
+        await fleet.service.controller.attachments.record("w", heard, "here", user="")
+    ).attachments == saved
+    stop.resume()

@@ -227,7 +227,7 @@ async def test_the_agents_own_cpu_is_no_progress(rig):
     await rig.start("--ceiling", "500ms")
     rig.agent.update("tool_call", toolCallId="stuck", status="in_progress")
     rig.agent.run("exec('while True: pass')")
-    await rig.reaches(lambda view: view.verdict.lapsed)
+    await rig.reaches(lambda view: "acp_tool_call" in [each.source for each in view.verdict.lapsed])
     await rig.sleep()
 
 
