@@ -238,7 +238,7 @@ PATCH = "*** Begin Patch\n*** Add File: note\n+hello\n*** End Patch"
     ],
 )
 def test_a_permission_answered_always_is_kept_or_its_loss_is_told_once(rig, agent, call, is_kept):
-    client = rig.start(agent)
+    client = rig.start(agent, options=["--may-lose", "permission"])
     client.permission = "allow_always"
     if agent in (qwen, codex):  # Else they would not ask.
         client.set_option("mode", "default" if agent is qwen else "read-only")
@@ -249,6 +249,6 @@ def test_a_permission_answered_always_is_kept_or_its_loss_is_told_once(rig, agen
     client.permission = "allow_once"
     received = rig.turn("Try it again.", call, "Done.")
 
-    told = ['The agent was restarted, and has forgotten the permissions that you answered "always".']
+    told = ['The agent was restarted, and has forgotten each permission answered "always".']
     assert (bool(asked(received)), notices(received)) == ((False, []) if is_kept else (True, told))
     assert notices(rig.turn("Name a bird.", "A heron.")) == []
