@@ -205,10 +205,12 @@ def test_a_dev_server_is_browsed_before_and_after_a_sleep(engine, name, model, p
             fleet.ok("GET", f"workspaces/{name}/visit")
             return engine.sh(name, "busybox wget -qO- 127.0.0.1:8000 || true")
 
+        fleet.ok("PUT", "pause")  # Claude's start may outlast these short bounds.
         fleet.shows(name, state="awake")
         with editing([*IDLENESS, "connect", name], fleet.env_of_a_client) as client:
             client.permission = "allow_once"
             client.prompt("Serve it.")
             eventually(lambda: browse() == "the preview")
+        fleet.ok("DELETE", "pause")
         fleet.shows(name, state="asleep", depth="frozen")
         assert browse() == "the preview"

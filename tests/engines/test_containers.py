@@ -132,13 +132,14 @@ def test_cpu_and_requests_are_progress_and_pings_are_not(fleet, engine, name):
     engine.create(f"{name}-peer", enable=None, script=f"httpd -h /etc; nc -ll -p 7 -e cat & {SLEEPER}")
     peer = engine.sh(f"{name}-peer", "ip -4 -o address show eth0").split()[3].partition("/")[0]
     scripts = {
-        "build": "while :; do timeout 0.3 md5sum /dev/zero; sleep 0.7; done",
+        "build": "md5sum /dev/zero",
         "poll": f"while :; do wget -qO- http://{peer}/passwd; sleep 1; done",
         "ping": f"while :; do echo ping; sleep 1; done | nc {peer} 7",
     }
     settings = {"idle-after": "1s", "ceiling": "12s"}
     for each, script in scripts.items():
-        engine.create(f"{name}-{each}", settings=settings, script=f"({script}) & {SLEEPER}")
+        # With no room for a resident, only the engine's own measure shows progress.
+        engine.create(f"{name}-{each}", "--memory=64m", settings=settings, script=f"({script}) & {SLEEPER}")
         fleet.shows(f"{name}-{each}", state="awake")
     for each in scripts:
         fleet.report(f"{name}-{each}", runtimeWorkState="active")
