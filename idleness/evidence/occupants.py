@@ -34,15 +34,18 @@ class Occupants:
     """Too young to tell from a health check."""
 
 
-def occupants_in(survey: Survey, looks: Collection[int], left: Collection[int]) -> Occupants:
+def occupants_in(
+    survey: Survey, looks: Collection[int], left: Collection[int], *, has_proxy: bool = False
+) -> Occupants:
     """`survey.agent` is the resident, and `survey.tied` what its agents answer for.
 
     `left` have left those agents. `looks` are the processes by which we ourselves come in.
+    If it `has_proxy`, that reports on an agent which was started from outside, and is fed through a pipe.
     """
     processes, found = survey.processes, Occupants()
     parents = {pid: each.parent for pid, each in processes.items()}
     ours = {pid for look in looks for pid in line_of(look, parents)} - {_INIT}
-    theirs = [each for each in _brought_in(survey, left) if each.pid not in ours]
+    theirs = [each for each in _brought_in(survey, left, has_proxy) if each.pid not in ours]
     for each in theirs:
         if each.awaits_commands and each.terminal:
             found.roles.shells.add(each.pid)
@@ -60,7 +63,7 @@ def _origin(process: Process, purpose: Purpose) -> Origin:
     return Origin(SESSION, f"{purpose.name} {process.session}", purpose, 0, 0, None)
 
 
-def _brought_in(survey: Survey, left: Collection[int]) -> Iterator[Process]:
+def _brought_in(survey: Survey, left: Collection[int], has_proxy: bool) -> Iterator[Process]:
     """All that neither the workspace itself nor the resident accounts for."""
     processes, init = survey.processes, survey.processes.get(_INIT)
     serving = {pid for each in processes.values() if each.listens for pid in (each.pid, each.parent)}
@@ -71,7 +74,7 @@ def _brought_in(survey: Survey, left: Collection[int]) -> Iterator[Process]:
             each.pid in resident
             or each.pid in survey.tied
             or (each.parent in resident and each.pid not in left)
-        ):
+        ) or (has_proxy and each is not init and _is_fed_from_outside(each, parent)):
             resident.add(each.pid)
         elif each is init:  # It is a person's under `docker run -it`.
             if each.typed_at or (each.terminal and each.awaits_commands):
@@ -101,6 +104,13 @@ def _is_a_service(process: Process, parent: Process | None, init: Process | None
     if process.from_outside:
         return False
     return process.program.startswith(_DAEMONS) or (is_early and (serves or init.program == "dumb-init"))
+
+
+def _is_fed_from_outside(process: Process, parent: Process | None) -> bool:
+    came_in = parent is None or parent.program.startswith(_LOGINS)
+    return (
+        came_in and bool(process.stdio[0]) and not (process.terminal or process.program.startswith(_LOGINS))
+    )
 
 
 def _is_connected(process: Process, processes: Processes) -> bool:

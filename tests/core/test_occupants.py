@@ -92,6 +92,13 @@ def test_what_an_agent_answers_for_is_not_counted_twice_and_what_has_left_it_is_
     assert named(*agents, tied={20, 22}, left={21}) == ["job watch"]
 
 
+@pytest.mark.parametrize(("has_proxy", "jobs"), [(False, {20, 21, 22}), (True, {22})])
+def test_an_agent_that_a_proxy_reports_on_is_left_to_that(has_proxy, jobs):
+    agent = process(20, 0, 20, "claude", stdio=("pipe:[1]", None, None)), process(21, 20, 20, "mcp")
+    survey = seen(*agent, process(22, 0, 22, "make"))[0]
+    assert occupants_in(survey, [LOOK], (), has_proxy=has_proxy).roles.jobs.keys() == jobs
+
+
 def test_a_command_that_has_just_begun_is_undecided_and_a_panes_shell_is_kept():
     found = seen(*TMUX, process(30, 0, 30, "make", HOUR - SECOND))[1]
     assert (found.undecided, found.roles.shells) == ({30}, {21})

@@ -30,7 +30,7 @@ from idleness.records.backoff import backoff
 from idleness.records.groups import is_coming_up
 from idleness.records.local_proxy import LocalProxy
 from idleness.records.queries import Listing
-from idleness.records.runs import Kind, Phase
+from idleness.records.runs import Category, Kind, Phase
 from idleness.values import replace
 from idleness_adapters.files.home import Home
 from idleness_adapters.fleet.housekeeping import gc, proxy_owner, retire_dead_proxies
@@ -216,7 +216,7 @@ class LocalFleet(Fleet):
         """Asking again cuts short the back-off, which would leave a workspace ready for a minute unused."""
         for attempt in itertools.count(1):
             run, pause = await self.try_wake(id, LONGEST), backoff(attempt, *_ASK_AGAIN)
-            if run is None or run.reason not in _PASSING or self._clock.now() + pause >= until:
+            if run is None or not _passes(run) or self._clock.now() + pause >= until:
                 break
             await self._clock.sleep(pause)
         return run
@@ -382,3 +382,8 @@ def wake_failed(run: Run) -> Refused:
     failed = f"the wake failed: {sentences.failure(run)}; the log names run {run.id}"
     advice = sentences.obstacle(run.reason) if run.reason else "`idleness why` says what to do."
     return Refused(f"{failed}. {advice}")
+
+
+def _passes(run: Run) -> bool:
+    """A wake whose replica was killed is taken up by another."""
+    return run.reason in _PASSING or (run.failure is not None and run.failure.category is Category.OWNER_LOST)

@@ -91,6 +91,8 @@ class Terms(Value):
     """None unless the workspace is recorded as running."""
     policy: Overrides
     may_close_sessions: bool = False
+    has_proxy: bool = False
+    """An `idleness run --server` reports on the workspace."""
 
 
 @dataclass(frozen=True)

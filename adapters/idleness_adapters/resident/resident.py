@@ -83,6 +83,7 @@ class Resident:
     def _take(self, terms: Terms) -> None:
         if self._surroundings:
             self._surroundings.jobs.policy = Policy().overridden(terms.policy)
+            self._surroundings.has_proxy = terms.has_proxy
         self._token = max(self._token, terms.token or self._token)
         if self._sealed_under and self._token > self._sealed_under and not self._answering.locked():
             self._sealed_under = None

@@ -32,6 +32,7 @@ class Surroundings:
         self.jobs, self._ledger = Jobs(Policy()), Session(Activity.IDLE)
         self._sequence, self._looking = count(1), anyio.Lock()
         self._epoch: int | None = None
+        self.has_proxy = False
 
     @property
     def work(self) -> int:
@@ -69,9 +70,8 @@ class Surroundings:
         left = {each.pid for jobs in agents for each in jobs.latest.spared} - tied
         cost = round((time.process_time() - began) * SECOND)
         survey = Survey(self._clock.now(), os.getpid(), processes, tied, cost=cost)
-        return survey, occupants_in(
-            survey, [pid for pid, each in processes.items() if _is_a_look(each)], left
-        )
+        looks = [pid for pid, each in processes.items() if _is_a_look(each)]
+        return survey, occupants_in(survey, looks, left, has_proxy=self.has_proxy)
 
 
 def _is_a_look(process: Process) -> bool:

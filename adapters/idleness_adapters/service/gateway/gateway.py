@@ -87,6 +87,7 @@ class Gateway(AgentHost):
             (workspace.created_at, workspace.version) if workspace.state.running else None,
             policy.model_dump(mode="json"),
             await self.controller.admin.may_close_sessions(workspace),
+            any(each.heard and each.heard.epoch is not None for each in workspace.metered_sessions.values()),
         )
 
     async def record(self, id: str, *statuses: Status, user: str, whole: bool = False) -> Workspace:
