@@ -125,9 +125,9 @@ def residents_memory(folder, id, client):
     def is_resident(words):
         return "idleness_adapters.resident" in words and words[-1].endswith(digest(id))
 
-    [resident] = (
-        each for each in psutil.process_iter(["cmdline"]) if is_resident(each.info["cmdline"] or [])
-    )
+    time.sleep(3)  # For one that has lost the race to start to end.
+    found = (each for each in psutil.process_iter(["cmdline"]) if is_resident(each.info["cmdline"] or []))
+    resident = max(found, key=lambda each: len(each.children()))
     with talking_to(proxy(folder)) as local:
         sizes = after_a_turn(client, resident), after_a_turn(local, psutil.Process(local.process.pid))
     show_ratio("The resident's memory, beside the local proxy's", "MiB", *sizes, 1)

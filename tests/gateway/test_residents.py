@@ -134,6 +134,7 @@ def ssh(box):
     subprocess.run(["ssh-keygen", "-q", "-t", "ed25519", "-N", "", "-f", key], check=True)
     (box.folder / "hosts").write_text(f"[127.0.0.1]:{port} {key.with_suffix('.pub').read_text()}")
     options = f"AuthorizedKeysFile={key}.pub StrictModes=no PidFile=none ListenAddress=127.0.0.1:{port}"
+    options += f" SetEnv=HOME={box.home}"  # So that no login runs this user's own start-up files.
     server = [sshd, "-D", "-f/dev/null", f"-h{key}", *(f"-o{each}" for each in options.split())]
     # It is the first process of a machine of its own, with the /run/sshd that it needs.
     machine = ["unshare", "--mount-proc", "--pid", "--kill-child", "sh", "-c"]
