@@ -59,7 +59,7 @@ class Reader:
         repo = self._repo
         policy = repo.policy_of(workspace)
         try:
-            tasks = await repo.clock.within(policy.lookup_timeout, lambda: self._tasks(workspace, policy))
+            tasks = await self._tasks(workspace, policy)
         except Exception as error:
             log.warning("the child lookup for %s failed: %r", workspace.id, error)
             tasks = dict.fromkeys(workspace.sessions, TaskEvidence(None, False, None))
@@ -68,6 +68,13 @@ class Reader:
         )
 
     async def _tasks(self, workspace: Workspace, policy: Policy) -> dict[str, TaskEvidence]:
+        if workspace.reminders.waits_at is None and not any(
+            each.task_id for each in workspace.sessions.values()
+        ):
+            return dict.fromkeys(workspace.sessions, TaskEvidence((), False, None))
+        return await self._repo.clock.within(policy.lookup_timeout, lambda: self._look_up(workspace, policy))
+
+    async def _look_up(self, workspace: Workspace, policy: Policy) -> dict[str, TaskEvidence]:
         waits = await open_waits(self._repo.store, workspace)
         found = {}
         for name, session in workspace.sessions.items():

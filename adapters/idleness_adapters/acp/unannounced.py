@@ -54,22 +54,26 @@ def describe(track: Track, call: ToolCall, update: Json) -> None:
     track.title(call.key, call.command or call.title)
 
 
-def note_unsaved(track: Track, call: ToolCall, status: str | None, dialect: type[Dialect]) -> None:
-    """What a call leaves in the agent's processes. `status` is given once, when it ends."""
+def note_mcp(track: Track, call: ToolCall, title: str | None) -> None:
+    """A server that has been called may hold state."""
     unsaved = track.root.unsaved
-    call.mcp |= bool(call.title) and call.title != call.command and unsaved.is_mcp(call.title or "")
+    if title and title != call.command:
+        call.mcp |= unsaved.is_mcp(title)
     unsaved.used_mcp |= call.mcp
-    keeps_shell = dialect.shell_keeps_folder or dialect.shell_keeps_variables
-    if status and call.command and keeps_shell and not call.mcp:
-        change = call.shell_change or change_by(call.command)
+
+
+def note_shell(track: Track, call: ToolCall, dialect: type[Dialect], *, completed: bool) -> None:
+    """What a command that has ended leaves in a shell which the agent keeps."""
+    if dialect.shell_keeps_folder or dialect.shell_keeps_variables:
+        change = call.shell_change or change_by(call.command or "")
         moves = change.moves if dialect.shell_keeps_folder else ()
-        surely = status == "completed" and not (call.background or call.within)
-        unsaved.ran(Change(moves, change.sets and dialect.shell_keeps_variables), surely=surely)
+        surely = completed and not (call.background or call.within)
+        track.root.unsaved.ran(Change(moves, change.sets and dialect.shell_keeps_variables), surely=surely)
 
 
 def hold_background(track: Track, call: ToolCall, dialect: type[Dialect]) -> None:
-    """A call has completed, which for one that is marked means only that its work has begun."""
-    if call.background and not dialect.follows_tasks:
+    """A call that is marked has completed, which means only that its work has begun."""
+    if not dialect.follows_tasks:
         key = digest(MARKED, call.key, call.since)
         track.emit(Opened(key, dialect.marked_source or MARKED, end_visible=False))
         track.title(key, call.command or call.title)

@@ -39,7 +39,9 @@ class Unsaved:
 
     def is_mcp(self, title: str) -> bool:
         """Agents title such a call in many ways, but most begin with the server's name."""
-        return bool(_MCP_TITLE.search(title)) or _plain(title[:256]).startswith(self.servers)
+        return bool(
+            _MCP_TITLE.search(title) or (self.servers and _plain(title[:256]).startswith(self.servers))
+        )
 
     def ran(self, change: Change, *, surely: bool) -> None:
         """If it failed, or may have had a shell of its own, the shell may be in either place."""

@@ -151,11 +151,13 @@ class Updates:
         unannounced.describe(track, call, update)
         for dialect in self.dialects:
             dialect.call(call, update, status)
-        ends = status in _ENDED and id not in self._ended_in
-        unannounced.note_unsaved(track, call, status if ends else None, self.named)
+        unannounced.note_mcp(track, call, text(update, "title"))
         if status in _ENDED:
-            if status == "completed" and id not in self._ended_in:
-                unannounced.hold_background(track, call, self.named)
+            if id not in self._ended_in:
+                if call.command and not call.mcp:
+                    unannounced.note_shell(track, call, self.named, completed=status == "completed")
+                if call.background and status == "completed":
+                    unannounced.hold_background(track, call, self.named)
             self._end(call)
 
     def _end(self, call: ToolCall) -> None:
