@@ -34,6 +34,13 @@ def unanswered_since(workspace: Workspace, now: Instant) -> Instant | None:
     return due if now - due >= _PROMPTLY else None
 
 
+def overdue_for(workspace: Workspace, now: Instant) -> Duration:
+    """How long its owner has left it unattended. One that renews its claim is at work, however slowly."""
+    if workspace.custody.claim:
+        return now - (unanswered_since(workspace, now) or now)
+    return now - max(workspace.tend_at or now, workspace.schedule.written_at or 0)
+
+
 async def settled(tx: Transaction, id: str, *, owner_is_dead: bool = False) -> Workspace:
     """The workspace, once any run whose claim has expired has been ended on its owner's behalf.
 

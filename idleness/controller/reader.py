@@ -1,6 +1,7 @@
 """Reading fresh evidence: the workspace's record, its children, its waits and its group."""
 
 from collections.abc import Sequence
+from functools import partial
 
 from idleness.controller.repository import Repository, log
 from idleness.decisions.groups import MemberEvidence, with_its_group
@@ -9,7 +10,7 @@ from idleness.durations import Instant
 from idleness.evidence.ledger import SKEW
 from idleness.policy import Policy
 from idleness.ports import Store, TaskLookup
-from idleness.records.groups import group_of, is_coming_up, is_up
+from idleness.records.groups import group_of, is_coming_up, is_up, only_serves
 from idleness.records.queries import Listing, Query
 from idleness.records.tasks import Task
 from idleness.records.waits import Wait, child_work
@@ -44,18 +45,21 @@ class Reader:
         return workspace, await self.judge(workspace, now, requested=requested)
 
     async def judge(self, workspace: Workspace, now: Instant, *, requested: bool = False) -> Verdict:
-        verdict = await self._judge_alone(workspace, now, requested)
         if workspace.group_name is None:
-            return verdict
+            return await self._judge_alone(workspace, now, requested)
         members = await other_members(self._repo, workspace)
+        alone = partial(self._judge_alone, now=now, requested=requested, group=[workspace, *members])
+        verdict = await alone(workspace)
         others = [MemberEvidence(id, None) for id in members.unreadable] + [
-            MemberEvidence(each.id, await self._judge_alone(each, now, requested), is_coming_up(each))
+            MemberEvidence(each.id, await alone(each), is_coming_up(each))
             for each in members
             if is_up(each) or is_coming_up(each)
         ]
         return with_its_group(verdict, others, now, workspace.hurry_at(self._repo.policy_of(workspace)))
 
-    async def _judge_alone(self, workspace: Workspace, now: Instant, requested: bool) -> Verdict:
+    async def _judge_alone(
+        self, workspace: Workspace, now: Instant, requested: bool, group: Sequence[Workspace] = ()
+    ) -> Verdict:
         repo = self._repo
         policy = repo.policy_of(workspace)
         try:
@@ -64,7 +68,12 @@ class Reader:
             log.warning("the child lookup for %s failed: %r", workspace.id, error)
             tasks = dict.fromkeys(workspace.sessions, TaskEvidence(None, False, None))
         return workspace.verdict(
-            now, policy, tasks, requested=requested, resumed_at=repo.outages.resumed_at()
+            now,
+            policy,
+            tasks,
+            requested=requested,
+            resumed_at=repo.outages.resumed_at(),
+            only_serves=bool(group) and only_serves(workspace, group),
         )
 
     async def _tasks(self, workspace: Workspace, policy: Policy) -> dict[str, TaskEvidence]:

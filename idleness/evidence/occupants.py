@@ -8,15 +8,19 @@ from collections.abc import Collection, Iterator
 from dataclasses import dataclass, field
 
 from idleness.durations import MINUTE, SECOND
+from idleness.evidence.expected import Expected, accounted_for
 from idleness.evidence.processes import Process, Processes, Survey, eldest_first, line_of
 from idleness.evidence.roles import Origin, Purpose, Roles
+from idleness.losses import Loss
 
 SESSION = "(workspace)"
 """Under which it is recorded. No client can name it."""
 START_UP = MINUTE
 """An entrypoint has started its daemons by then."""
 BRIEF = 2 * SECOND
-"""A command with no terminal that ends sooner is taken for a health check."""
+"""A command with no terminal that ends sooner is no work, such as a monitor's probe."""
+PATIENCE = 2 * BRIEF
+"""How long a sleep waits for a moment at which no command is that young."""
 
 _INIT = 1
 _DAEMONS = ("cron", "anacron", "atd", "s6-", "runsv", "supervisord", "syslog", "rsyslog", "systemd", "agetty")
@@ -31,22 +35,28 @@ class Occupants:
     roles: Roles = field(default_factory=Roles)
     """Its `shells` are people's, at their prompts."""
     undecided: set[int] = field(default_factory=set)
-    """Too young to tell from a health check."""
+    """Younger than `BRIEF`."""
+
+    @property
+    def losses(self) -> tuple[Loss, ...]:
+        """Beside the jobs and servers, which have leases."""
+        return (Loss.SHELL,) if self.roles.shells else ()
 
 
 def occupants_in(
-    survey: Survey, looks: Collection[int], left: Collection[int], *, has_proxy: bool = False
+    survey: Survey, looks: Collection[int], left: Collection[int], expected: Expected
 ) -> Occupants:
     """`survey.agent` is the resident, and `survey.tied` what its agents answer for.
 
     `left` have left those agents. `looks` are the processes by which we ourselves come in.
-    If it `has_proxy`, that reports on an agent which was started from outside, and is fed through a pipe.
     """
     processes, found = survey.processes, Occupants()
     parents = {pid: each.parent for pid, each in processes.items()}
     ours = {pid for look in looks for pid in line_of(look, parents)} - {_INIT}
-    theirs = [each for each in _brought_in(survey, left, has_proxy) if each.pid not in ours]
-    for each in theirs:
+    theirs = [each for each in _brought_in(survey, left) if each.pid not in ours]
+    arrivals = [each for each in theirs if _has_come_in_with_no_terminal(each, processes)]
+    excused = accounted_for(arrivals, theirs, expected)
+    for each in (each for each in theirs if each.pid not in excused):
         if each.awaits_commands and each.terminal:
             found.roles.shells.add(each.pid)
         if each.awaits_commands or each.program.startswith(_CONDUITS):
@@ -63,7 +73,7 @@ def _origin(process: Process, purpose: Purpose) -> Origin:
     return Origin(SESSION, f"{purpose.name} {process.session}", purpose, 0, 0, None)
 
 
-def _brought_in(survey: Survey, left: Collection[int], has_proxy: bool) -> Iterator[Process]:
+def _brought_in(survey: Survey, left: Collection[int]) -> Iterator[Process]:
     """All that neither the workspace itself nor the resident accounts for."""
     processes, init = survey.processes, survey.processes.get(_INIT)
     serving = {pid for each in processes.values() if each.listens for pid in (each.pid, each.parent)}
@@ -74,7 +84,7 @@ def _brought_in(survey: Survey, left: Collection[int], has_proxy: bool) -> Itera
             each.pid in resident
             or each.pid in survey.tied
             or (each.parent in resident and each.pid not in left)
-        ) or (has_proxy and each is not init and _is_fed_from_outside(each, parent)):
+        ):
             resident.add(each.pid)
         elif each is init:  # It is a person's under `docker run -it`.
             if each.typed_at or (each.terminal and each.awaits_commands):
@@ -103,14 +113,18 @@ def _is_a_service(process: Process, parent: Process | None, init: Process | None
     # It may be init's own child, or anybody's orphan.
     if process.from_outside:
         return False
-    return process.program.startswith(_DAEMONS) or (is_early and (serves or init.program == "dumb-init"))
+    if process.program.startswith(_DAEMONS) or (is_early and init.program == "dumb-init"):
+        return True
+    is_a_daemon = (
+        process.session == process.pid or process.folder == "/"
+    )  # What `command &` leaves is neither.
+    return is_early and serves and is_a_daemon
 
 
-def _is_fed_from_outside(process: Process, parent: Process | None) -> bool:
+def _has_come_in_with_no_terminal(process: Process, processes: Processes) -> bool:
+    parent = processes.get(process.parent)
     came_in = parent is None or parent.program.startswith(_LOGINS)
-    return (
-        came_in and bool(process.stdio[0]) and not (process.terminal or process.program.startswith(_LOGINS))
-    )
+    return came_in and not (process.terminal or process.program.startswith(_LOGINS))
 
 
 def _is_connected(process: Process, processes: Processes) -> bool:

@@ -35,7 +35,7 @@ class Process:
     awaits_input: bool = False
     """It has been seen to wait on its standard input."""
     folder: str | None = None
-    """Only of the agent, and of a shell that awaits commands."""
+    """Only of the agent, of a shell that awaits commands, and of a child of a workspace's init."""
 
     # The rest is only in a survey of a whole workspace.
     terminal: str | None = None

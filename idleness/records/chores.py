@@ -18,6 +18,8 @@ from idleness.records.workspace import Workspace
 
 THAW_AHEAD = 10 * SECOND
 """Of a timer, so that the agent has its memory back by then."""
+_FOR_A_CLIENT_TO_JOIN = SECOND
+"""After a wake. A look at the same moment would only slow the prompt that asked for it."""
 
 
 class Chore(StrEnum):
@@ -136,24 +138,23 @@ def _look_at(workspace: Workspace, now: Instant, policy: Policy) -> Instant | No
     """While no client relays its resident's word, we must go and ask."""
     if workspace.state is not State.AWAKE or workspace.missing:
         return None
-    if not workspace.attachments:
-        # From its discovery until one look succeeds, so that the operator soon hears what a stop would lose.
-        facts, since = workspace.runtime_facts, workspace.state_since
-        if not (facts.seen and facts.seen.discovered and workspace.can(Ability.ATTACH)) or facts.is_opaque:
-            return None
-        return since if facts.looked_at < since else facts.looked_at + max(SECOND, facts.looked_at - since)
+    facts, first_at = workspace.runtime_facts, workspace.state_since + _FOR_A_CLIENT_TO_JOIN
     heard_at = earliest(
         *(each.heard_at for each in workspace.attachments.values() if each.resident is not None)
     )
-    if heard_at is None:
+    if heard_at is not None:  # One that has been thawed is asked soon, which lifts its seal.
+        asked_at = max(heard_at, facts.looked_at)
+        return (
+            first_at
+            if asked_at < workspace.state_since
+            else asked_at + min(policy.recheck, policy.renew_every)
+        )
+    if not (facts.seen and facts.seen.discovered and workspace.can(Ability.ATTACH)) or facts.is_opaque:
         return None
-    # One that has been thawed is asked at once, which lifts its seal.
-    asked_at = max(heard_at, workspace.runtime_facts.looked_at)
-    return (
-        asked_at + min(policy.recheck, policy.renew_every)
-        if asked_at >= workspace.state_since
-        else workspace.state_since
-    )
+    # Until a look has started a resident. Then the operator knows what a stop would lose,
+    # and the next prompt does not wait for that start.
+    tried_for = facts.looked_at - workspace.state_since
+    return first_at if tried_for < 0 else facts.looked_at + max(SECOND, tried_for)
 
 
 def _keepalive_at(workspace: Workspace, now: Instant, policy: Policy) -> Instant | None:

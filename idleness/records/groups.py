@@ -1,7 +1,10 @@
 """Which members of a group hold the others awake, and which are woken with them."""
 
+from collections.abc import Iterable
+
 from idleness.records.queries import Query
 from idleness.records.reminders import Rousing
+from idleness.records.runtime_facts import Ability
 from idleness.records.states import State
 from idleness.records.workspace import Workspace
 
@@ -10,6 +13,13 @@ def group_of(workspace: Workspace) -> Query[Workspace] | None:
     """It finds every member, by an index."""
     name = workspace.group_name
     return Query(Workspace, {"group_name": name, "owner": workspace.owner}) if name else None
+
+
+def only_serves(member: Workspace, group: Iterable[Workspace]) -> bool:
+    """As a database does: we can look inside it, and the group's agent is known to be in another member."""
+    if member.metered_sessions or not member.can(Ability.ENTER):
+        return False
+    return any(each.can(Ability.ATTACH) or each.metered_sessions for each in group)
 
 
 def is_up(member: Workspace) -> bool:

@@ -197,18 +197,23 @@ class Workspace(Value):
         *,
         requested: bool = False,
         resumed_at: Instant | None = None,
+        only_serves: bool = False,
     ) -> Verdict:
-        """Classify every session. Without `tasks` it sees no children, so it is good for scheduling only."""
+        """Classify every session. Without `tasks` it sees no children, so it is good for scheduling only.
+
+        For `only_serves`, see `idleness.records.groups`.
+        """
+        # Its prompts come through the service or it has none, so silence is idleness.
+        is_silent_when_idle = only_serves or self.can(Ability.ATTACH)
         blockers = list(lease_blockers(self.own, now, policy, resumed_at)) if self.sessions else []
         losses = at_risk(self.sessions.values(), now, policy, resumed_at)
         freezes = may_freeze(policy, self.can(Ability.FREEZE), losses)
         work_at, hurry_at = work_clock(self.own, now, policy), self.hurry_at(policy)
         verdicts = []
         for name, session in (self.sessions or {"": self.own}).items():
-            if session.activity is None and self.can(Ability.ATTACH) and not self.runtime_facts.is_opaque:
-                # Its prompts come through the service, so silence is idleness.
+            if session.activity is None and is_silent_when_idle and not self.runtime_facts.is_opaque:
                 session = replace(session, activity=Activity.IDLE)
-            elif name == occupants.SESSION and len(self.sessions) == 1 and not self.can(Ability.ATTACH):
+            elif name == occupants.SESSION and len(self.sessions) == 1 and not is_silent_when_idle:
                 session = replace(session, activity=None)  # Its entrypoint may be an agent that is at work.
             hint = TaskEvidence((), session.task_ended_at is not None, session.task_ended_at)
             task = tasks.get(name, hint) if tasks else hint
@@ -247,6 +252,15 @@ class Workspace(Value):
         """Not a resident's. It measures its agents' processes, and its own work is no progress for them."""
         watched = {*map(session_of, self.attachments)}
         return {name: each for name, each in self.sessions.items() if name not in watched}
+
+    @property
+    def proxies_spoke_at(self) -> tuple[Instant, ...]:
+        """When each proxy that reports on it from outside last did. A sleep leaves only its last work."""
+        sessions = self.metered_sessions.values()
+        times = (
+            each.heard.at or each.work_at for each in sessions if each.heard and each.heard.epoch is not None
+        )
+        return tuple(filter(None, times))
 
     def with_session(self, name: str, session: Session, now: Instant) -> "Workspace":
         before = self.sessions.get(name) or Session()

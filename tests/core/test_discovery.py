@@ -168,7 +168,7 @@ async def test_a_bad_label_is_flagged_and_logged_once_and_stops_no_sleep(fleet, 
     fleet.runtime.put("w", bad_labels={"idleness.lease": "not a duration"})
     workspace = await after(fleet, duration=T + RELIST)
     assert (workspace.state, workspace.attention) == ("asleep", "bad_label")
-    assert caplog.messages == ["the label idleness.lease of w is ignored: not a duration"]
+    assert caplog.messages == ["the label idleness.lease of w cannot be used: not a duration"]
 
 
 async def test_it_sleeps_by_itself_once_its_hazard_is_mended(fleet):

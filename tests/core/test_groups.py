@@ -5,6 +5,7 @@ import pytest
 from idleness import Cause, Phase, Policy, Presence, Reason, RuntimeFailure, State
 from idleness.durations import DAY, HOUR, MINUTE, SECOND
 from idleness.errors import StillAsleep
+from idleness.testing import FakeRuntime
 from tests.core.engine import Engine
 from tests.core.world import T, World
 
@@ -103,6 +104,25 @@ async def test_a_member_that_nothing_reports_on_holds_the_others(shop):
     await shop.sweep_after(HOUR)
     [blocker] = (await shop.controller.verdict("db")).blockers
     assert (await states(shop), blocker.because) == (AWAKE, Reason.TURN_UNKNOWN)
+
+
+async def test_a_silent_member_that_can_be_looked_into_sleeps_with_one_that_reports():
+    runtime = FakeRuntime()
+    runtime.enter = runtime.verify
+    async with World(runtimes=runtime) as world:
+        for id in "app", "db":
+            await world.workspaces.register(id, group="shop")
+        await world.start()
+        await world.clock.advance(2 * T)
+        assert await states(world) == AWAKE  # Either may be an agent that is at work.
+
+        await world.add("app")
+        await world.report("prompting", "app")
+        await world.clock.advance(T)
+        assert await world.reason("db") is Reason.GROUP_ACTIVE
+        await world.report("idle", "app")
+        await world.clock.advance(T + MINUTE)
+        assert await states(world) == ASLEEP
 
 
 async def test_an_empty_name_leaves_the_group_and_a_repeat_without_one_does_not(shop):

@@ -5,8 +5,9 @@ from dataclasses import replace
 import pytest
 
 from idleness import Policy, Session
-from idleness.durations import HOUR, SECOND
+from idleness.durations import HOUR, MINUTE, SECOND
 from idleness.evidence.effort import Usage
+from idleness.evidence.expected import Expected
 from idleness.evidence.jobs import Jobs
 from idleness.evidence.mounts import first_not_kept
 from idleness.evidence.occupants import SESSION, occupants_in
@@ -37,9 +38,9 @@ TMUX = [process(20, 1, 20, "tmux: server", listens=True), process(21, 20, 21, "-
 LOGIN = process(20, 7, 20, "sshd: zoe")
 
 
-def seen(*more, at=HOUR, tied=(), left=()):
+def seen(*more, at=HOUR, tied=(), left=(), **expected):
     survey = Survey(at, RESIDENT, {each.pid: each for each in (*SERVICES, *more)}, tied)
-    return survey, occupants_in(survey, [LOOK], left)
+    return survey, occupants_in(survey, [LOOK], left, Expected(**expected))
 
 
 def named(*more, **how):
@@ -64,6 +65,8 @@ def named(*more, **how):
         ([process(20, 1, 19, "make", 3 * SECOND)], ["job make"]),
         ([process(20, 1, 19, "vite", listens=True)], ["server vite"]),
         ([process(20, 1, 19, "vite", 3 * SECOND, listens=True, from_outside=True)], ["server vite"]),
+        ([process(20, 1, 19, "vite", 3 * SECOND, listens=True, folder="/work")], ["server vite"]),
+        ([process(20, 1, 19, "mongod --fork", 3 * SECOND, listens=True, folder="/")], []),
         ([LOGIN], []),
         ([LOGIN, process(21, 20, 21, "-zsh", terminal=PTY)], ["terminal zsh"]),
         ([LOGIN, process(21, 20, 21, "rsync --server")], ["job rsync"]),
@@ -79,7 +82,9 @@ def test_people_and_their_work_are_told_from_what_the_workspace_starts(more, exp
 def test_an_entrypoint_that_is_a_prompt_is_a_persons(typed_at, expected):
     shell = process(1, 0, 1, "bash", 0, terminal=PTY, typed_at=typed_at)
     survey = Survey(HOUR, RESIDENT, {1: shell, 2: process(2, 1, 1, "make", terminal=PTY)}, ())
-    (jobs := Jobs(Policy())).follow(survey, occupants_in(survey, [], ()).roles, {SESSION: Session()})
+    (jobs := Jobs(Policy())).follow(
+        survey, occupants_in(survey, [], (), Expected()).roles, {SESSION: Session()}
+    )
     assert sorted(f"{each.source} {each.program}" for each in jobs.running.values()) == expected
 
 
@@ -92,11 +97,56 @@ def test_what_an_agent_answers_for_is_not_counted_twice_and_what_has_left_it_is_
     assert named(*agents, tied={20, 22}, left={21}) == ["job watch"]
 
 
-@pytest.mark.parametrize(("has_proxy", "jobs"), [(False, {20, 21, 22}), (True, {22})])
-def test_an_agent_that_a_proxy_reports_on_is_left_to_that(has_proxy, jobs):
-    agent = process(20, 0, 20, "claude", stdio=("pipe:[1]", None, None)), process(21, 20, 20, "mcp")
-    survey = seen(*agent, process(22, 0, 22, "make"))[0]
-    assert occupants_in(survey, [LOOK], (), has_proxy=has_proxy).roles.jobs.keys() == jobs
+def fed(pid, parent, session, command, pipe, **more):
+    return process(pid, parent, session, command, stdio=(f"pipe:[{pipe}]", None, None), **more)
+
+
+AGENT = [
+    fed(20, 0, 20, "npx agent", 1),
+    fed(21, 20, 20, "sh -c agent", 1),
+    fed(22, 21, 20, "claude", 1),
+    fed(23, 22, 23, "mcp", 2, awaits_input=True),
+    fed(24, 22, 24, "bash -l", 3),
+]
+SPOKE_AT = HOUR * 3 // 4
+
+
+@pytest.mark.parametrize(
+    ("more", "proxies", "expected"),
+    [
+        (AGENT, [], ["job npx", "job mcp"]),
+        (AGENT, [SPOKE_AT], []),
+        ([LOGIN, fed(21, 20, 21, "claude", 1)], [SPOKE_AT], []),
+        ([*AGENT, process(30, 0, 30, "make")], [SPOKE_AT], ["job make"]),
+        ([*AGENT, fed(30, 0, 30, "psql", 4, born=SPOKE_AT + MINUTE)], [SPOKE_AT], ["job psql"]),
+        ([fed(30, 0, 30, "psql", 4)], [SECOND], ["job psql"]),
+        ([AGENT[0], fed(30, 0, 30, "psql", 4)], [SPOKE_AT, SECOND], ["job npx", "job psql"]),
+        ([AGENT[0], fed(30, 0, 30, "codex", 4)], [SPOKE_AT] * 2, []),
+        ([*AGENT, process(30, 22, 30, "make"), process(31, 30, 30, "cc")], [SPOKE_AT], ["job make"]),
+        ([*AGENT, process(30, 24, 24, "vite", listens=True)], [SPOKE_AT], ["server vite"]),
+    ],
+)
+def test_only_its_own_agent_and_helpers_are_left_to_a_proxy_outside(more, proxies, expected):
+    assert named(*more, proxies=proxies) == sorted(expected)
+
+
+@pytest.mark.parametrize(
+    ("check", "command", "is_work"),
+    [
+        ("sleep 3", "sleep 3", False),
+        ("sleep 3", "sleep 600", True),
+        ("pg_isready && /opt/check --deep", "/opt/check --deep", False),
+        ("/opt/check.sh", "/bin/sh /opt/check.sh", False),
+        ("/opt/check.sh", "/bin/sh /opt/build.sh", True),
+        ("curl -f localhost", "wget localhost", True),
+        ("make -q", ["sh", "-c", "make -q"], False),
+        ("make -q", ["sh", "-c", "make all"], True),
+    ],
+)
+def test_a_health_check_is_no_work_however_long_it_takes(check, command, is_work):
+    arguments = command.split() if isinstance(command, str) else command
+    running = replace(process(20, 0, 20, ""), arguments=arguments), process(21, 20, 20, "cat")
+    assert bool(named(*running, checks=[check])) is is_work
 
 
 def test_a_command_that_has_just_begun_is_undecided_and_a_panes_shell_is_kept():

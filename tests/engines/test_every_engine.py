@@ -120,7 +120,7 @@ def test_a_bad_label_is_named_and_harms_no_other(fleet, engine, name):
     fleet.add(name, settings={"idle-after": "1s", "ceiling": "900", "max-wrok": "1h"})
     fleet.shows(name, state="asleep", attention="bad_label")
     said = fleet.idleness("why", name)[1]
-    assert "The label idleness.ceiling is ignored: '900' is not a duration" in said
+    assert "The label idleness.ceiling cannot be used: '900' is not a duration" in said
     assert "did you mean 'idleness.max-work'?" in said
     assert len(fleet.logged(f"the label idleness.ceiling of {name}")) == 1
 

@@ -23,7 +23,6 @@ def test_an_app_and_its_database_sleep_and_wake_together(fleet, engine, name):
             engine.create(id, settings={**settings, "group": name})
         fleet.shows(id, state="awake", group=name)
     fleet.report(app, "prompting")
-    fleet.report(db)
     reported_at = fleet.view(db)["now"]
     eventually(lambda: fleet.view(db)["now"] > reported_at + 4000)
     assert (fleet.sleep(db)["reason"], engine.runs(db)) == ("group_member_active", True)

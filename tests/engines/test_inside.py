@@ -7,8 +7,9 @@ import subprocess
 
 import pytest
 
+from tests.engines import images
 from tests.engines import kubernetes as cluster
-from tests.engines.fleets import Fleet
+from tests.engines.fleets import Fleet, editing
 from tests.engines.hosts import PATH
 from tests.forked import IDLENESS
 from tests.gateway.shell_agent import AGENT
@@ -23,6 +24,9 @@ httpd -p 127.0.0.1:8080 -h /; (while :; do timeout 1 md5sum /dev/zero; sleep 9; 
 trap 'exit 0' TERM; sleep inf & wait
 """
 """Two daemons that leave their session, and a supervisor with a busy child."""
+HOST_PROGRAMS = [f"--volume={each}:{each}:ro" for each in ("/usr", "/lib", "/lib64")]
+CHECK = "true && sleep 5"
+"""It is slow, and nearly always running."""
 
 
 @pytest.fixture
@@ -44,9 +48,11 @@ def holders(service, name):
 
 
 def test_a_person_and_their_build_hold_it_and_its_own_services_do_not(service, engine, name):
-    is_pod = isinstance(engine, cluster.Kubernetes)
-    check = ["--health-cmd=sleep 0.3", "--health-interval=1s"] * (not is_pod)
-    engine.create(name, *check, script=SERVICES)
+    if isinstance(engine, cluster.Kubernetes):
+        probe = {"exec": {"command": ["sh", "-c", CHECK]}, "periodSeconds": 1, "timeoutSeconds": 30}
+        engine.create(name, pod=cluster.pod_spec(SERVICES, livenessProbe=probe))
+    else:
+        engine.create(name, f"--health-cmd={CHECK}", "--health-interval=1s", script=SERVICES)
     service.shows(name, state="awake")
     engine.sh(name, "setsid tail -f /dev/null >/dev/null 2>&1 & echo $! >/data/build")
     ours, theirs = pty.openpty()
@@ -65,15 +71,57 @@ def test_a_person_and_their_build_hold_it_and_its_own_services_do_not(service, e
     assert (run["phase"], run["depth"], run["lost"]) == ("completed", "stopped", [])
 
 
-@pytest.mark.parametrize("engine", ["podman", "kubernetes"], indirect=True)
-def test_no_stop_loses_a_folder_that_is_not_on_lasting_storage(service, engine, name, tmp_path):
-    if isinstance(engine, cluster.Kubernetes):
-        folder = "/tmp"
-        engine.create(name, pod=cluster.pod_spec(env=[{"name": "HOME", "value": folder}]))
-    else:
-        folder = "/src"
+@pytest.mark.parametrize("engine", ["docker"], indirect=True)
+def test_a_build_in_a_detached_tmux_holds_it_and_so_does_a_server_from_its_first_minute(
+    service, engine, name
+):
+    engine.create(name, *HOST_PROGRAMS, "--env=LC_ALL=C.UTF-8", "--env=SHELL=/bin/sh")
+    service.shows(name, state="awake")
+    engine.sh(name, "cd /data; httpd -f -p 127.0.0.1:8080 >/dev/null 2>&1 & echo $! >server")
+    engine.sh(name, "/usr/bin/tmux new-session -d \\; send-keys 'touch /data/here; tail -f /dev/null' Enter")
+    eventually(lambda: "here" in engine.sh(name, "ls /data"))
+    assert holders(service, name) == ["job tail", "server httpd"]
+
+    engine.sh(name, "kill $(cat /data/server); /usr/bin/tmux send-keys C-c")
+    run = eventually(lambda: (run := service.sleep(name)).get("phase") == "completed" and run)
+    assert (run["depth"], run["choice"]["losses"]) == ("frozen", ["shell"])
+
+
+@pytest.mark.parametrize("engine", ["docker"], indirect=True)
+def test_beside_a_proxy_outside_another_exec_and_its_agents_build_hold_it(service, engine, name):
+    engine.create(name)
+    service.shows(name, state="awake")
+    token = service.ok("POST", f"workspaces/{name}/token")["token"]
+    env = service.env_of_a_client | engine.env | {"PATH": PATH, "IDLENESS_TOKEN": token}
+    inside = exec_in(engine, name, "-i")
+    with editing([*IDLENESS, "run", "--workspace", name, "--", *inside, "sh", "-c", AGENT], env) as client:
+        client.prompt("setsid tail -f /dev/null </dev/null >/dev/null & echo $! >/data/build")
+        eventually(lambda: "job tail" in holders(service, name))
+        client.prompt("kill $(cat /data/build)")
+        with subprocess.Popen([*inside, "tee", "/data/here"], env=env, stdin=-1, stdout=-3):
+            eventually(lambda: "here" in engine.sh(name, "ls /data"))
+            assert "job tee" in holders(service, name)
+        run = eventually(lambda: (run := service.sleep(name)).get("phase") == "completed" and run)
+    assert (run["depth"], run["lost"]) == ("stopped", [])
+
+
+@pytest.mark.parametrize(
+    ("engine", "mount"),
+    [
+        ("podman", "--volume={}/src:/src:O"),
+        ("podman", f"--mount=type=image,source={images.BUSYBOX},destination=/src,rw=true"),
+        ("kubernetes", None),
+    ],
+    ids=["podman-overlay", "podman-image", "kubernetes-home"],
+    indirect=["engine"],
+)
+def test_no_stop_loses_a_folder_that_is_not_on_lasting_storage(service, engine, name, tmp_path, mount):
+    folder = "/src" if mount else "/tmp"
+    if mount:
         (tmp_path / "src").mkdir()
-        engine.create(name, f"--volume={tmp_path}/src:/src:O", "--workdir=/src")
+        engine.create(name, mount.format(tmp_path), "--workdir=/src")
+    else:
+        engine.create(name, pod=cluster.pod_spec(env=[{"name": "HOME", "value": folder}]))
     service.shows(name, notKept=folder, cause="folder_not_kept")
     assert f"{folder} is on storage that a stop does not keep" in service.idleness("why", name)[1]
     service.sleep(name, force=True)

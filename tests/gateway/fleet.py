@@ -22,6 +22,7 @@ from idleness_adapters.proxy.ports import Launcher
 from idleness_adapters.resident.doorway import Connection
 from idleness_adapters.resident.entering import Entrance
 from idleness_adapters.resident.resident import Resident
+from idleness_adapters.resident.surroundings import Surroundings
 from idleness_adapters.service.gateway.gateway import Gateway
 from idleness_adapters.service.http.app import create_app
 from idleness_adapters.service.http.server import Server, listen, url_of
@@ -30,6 +31,15 @@ from tests.proxy.hosted import MemoryLink
 from tests.proxy.peers import LIMIT, Agent, Client, Script, until
 
 ADMIN, READER = "the-admin-token", "the-read-token"
+
+
+def deserted(clock):
+    """The surroundings of a resident that has its workspace to itself."""
+
+    async def no_processes():
+        return {}
+
+    return Surroundings(clock, no_processes, None, "/")
 
 
 class Exec:
@@ -82,6 +92,7 @@ class Boxes(FakeRuntime):
                 self.clock,
                 lambda join: _Launcher(self, workspace, join.agent),
                 lambda _, named: None if named in self.folders else "/work",
+                deserted(self.clock),
             )
             self.residents[workspace] = resident, asyncio.create_task(resident.run())
             await asyncio.sleep(0)

@@ -23,7 +23,7 @@ from tests.stores.postgres import free_port
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="only Linux makes a kit")
 
-SECRET = "s3cr3t-of-an-mcp-server"
+SECRET = "s3cr3t-of-a-login-and-an-mcp-server"
 
 
 class Box(Service):
@@ -53,6 +53,7 @@ class Box(Service):
         self._editors.append(subprocess.Popen([*IDLENESS, "connect", self.id], env=env, stdin=-1, stdout=-1))
         client = Client(self._editors[-1], 1)
         client.initialize()
+        client.call("authenticate", methodId="key", _meta={"key": SECRET})
         client.new_session("/an/editors/own/path", **params)
         return client
 

@@ -10,7 +10,7 @@ from aiohttp import web
 from idleness import Call, Cause, Invalid, Presence, RuntimeFailure, Sighting, SystemClock
 from idleness_adapters.cli.runtimes import open_runtimes
 from idleness_adapters.cli.settings import load
-from idleness_adapters.runtimes.engines.engine import emptied
+from idleness_adapters.runtimes.engines.engine import Description, emptied
 from idleness_adapters.runtimes.engines.labels import joins, labelled
 from idleness_adapters.text import sentences
 from tests.manual import PAGES, blocks
@@ -114,7 +114,7 @@ def test_each_label_is_read_by_itself_and_an_annotation_comes_first():
         "a b": "c",
     }
     annotations = {"idleness.idle-after": "2m", "idleness.lease": "0", "idleness.fence": "7", "other": "x"}
-    seen = labelled(Sighting(Presence.RUNNING), labels, annotations)
+    seen = labelled(Sighting(Presence.RUNNING), labels, annotations, ["review"])
     assert seen.policy == {"idleAfter": 120_000, "observe": True, "maxAttempts": 3}
     assert (list(seen.bad_labels), set(seen.labels)) == (["idleness.lease"], labels.keys() - {"a b"})
 
@@ -126,7 +126,7 @@ def test_each_label_is_read_by_itself_and_an_annotation_comes_first():
 )
 def test_a_compose_project_is_a_group_unless_a_label_says_otherwise(label, group, bad):
     labels = {"com.docker.compose.project": "project"} | ({} if label is None else {"idleness.group": label})
-    seen = labelled(Sighting(Presence.RUNNING), labels, {})
+    seen = labelled(Sighting(Presence.RUNNING), labels, {}, ["review"])
     assert (seen.group, "idleness.group" in seen.bad_labels) == (group, bad)
 
 
@@ -134,7 +134,9 @@ def test_what_is_kept_of_labels_is_bounded():
     labels = {f"idleness.{n}{'x' * n}": "y" * n for n in range(0, 1000, 7)} | {
         f"k{n}": "v" for n in range(99)
     }
-    seen = labelled(Sighting(Presence.RUNNING), labels, {"idleness.0": "", "idleness.-" + "x" * 9999: ""})
+    seen = labelled(
+        Sighting(Presence.RUNNING), labels, {"idleness.0": "", "idleness.-" + "x" * 9999: ""}, ["review"]
+    )
     assert (len(seen.labels), len(seen.bad_labels)) == (64, 16)
     assert max(len(text) for pair in seen.bad_labels.items() for text in pair) == 200
 
@@ -183,7 +185,8 @@ def test_every_cause_has_its_words_and_is_in_the_manual():
 )
 async def test_labels_choose_the_agent_its_user_and_its_folder(opened, labels, running_as, expected):
     labels = {f"idleness.{key}": value for key, value in labels.items()}
-    assert labelled(Sighting(Presence.RUNNING), labels, {}).bad_labels == {}
+    flagged = labelled(Sighting(Presence.RUNNING), labels, {}, ["other"]).bad_labels
+    assert flagged.keys() == (labels.keys() if isinstance(expected, str) else set())
     table = """[runtimes.r]
         kind = "docker"
         agent = ["usual"]
@@ -192,7 +195,7 @@ async def test_labels_choose_the_agent_its_user_and_its_folder(opened, labels, r
         workdir = "/src"
         env = { A = "b" }"""
     async with opened(table) as runtimes:
-        runtimes["r"].labels = lambda _: asyncio.sleep(0, labels)
+        runtimes["r"].describe = lambda _: asyncio.sleep(0, Description("", None, (), labels, ()))
         way = await runtimes["r"].abilities.attach(Call("w", "", 0, None, {}, resident_user=running_as))
     if isinstance(expected, str):
         assert expected in way.refusal

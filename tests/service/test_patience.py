@@ -55,3 +55,19 @@ async def test_a_prompt_fails_at_its_limit_or_at_once_if_waiting_cannot_help(wor
     waiting = await prompted(world, cause)
     await world.clock.advance(after)
     assert waiting.result().reason == cause
+
+
+async def test_a_wake_waits_for_a_sleep_whose_first_look_is_slow(world):
+    class SlowToLook:
+        async def look(self, workspace, run=""):
+            await world.clock.sleep(MINUTE)  # As when the kit is being copied.
+
+    world.engine.attach = world.engine.enter = world.engine.verify
+    world.controller.attend(SlowToLook())
+    world.engine.put("new")
+    await world.clock.advance(2 * SECOND)
+    sleeping = world.spawn(world.controller.sleep("new"))
+    await world.clock.advance(SECOND)
+    waking = world.spawn(world.fleet.try_wake("new"))
+    await world.clock.advance(2 * MINUTE)
+    assert (sleeping.result().reason, waking.result()) == ("wake_owed", None)

@@ -23,6 +23,7 @@ from idleness_adapters.resident.resident import Resident
 from idleness_adapters.resident.tether import Tether
 from idleness_adapters.service.gateway.gateway import Gateway
 from idleness_adapters.service.gateway.relay import Relay
+from tests.gateway.fleet import deserted
 from tests.proxy.hosted import MemoryLink
 from tests.proxy.peers import Agent, Script
 from tests.simulation.clocks import SkewedClock, VirtualLoop, pause
@@ -179,7 +180,7 @@ class Box(Launcher):
             raise RuntimeFailure("no connection")
         if start and not self._resident:
             clock = SkewedClock(world, world.dice.randint(-SKEW, SKEW))
-            self._resident = Resident(clock, lambda _: self, lambda *_: None)
+            self._resident = Resident(clock, lambda _: self, lambda *_: None, deserted(clock))
             self._life = world.spawn(self._resident.run())
         if self._resident:
             self._execs.append(execution := Exec(world, replica, self, self._resident))

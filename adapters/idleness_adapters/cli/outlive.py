@@ -11,7 +11,7 @@ import anyio
 from idleness import Clock, SystemClock
 from idleness_adapters.acp.conversation.conversation import Conversation
 from idleness_adapters.cli.stdio import until_a_signal
-from idleness_adapters.files.home import FileLock
+from idleness_adapters.files.lock import FileLock
 from idleness_adapters.proxy.links.pipes import PipeLink
 from idleness_adapters.proxy.proxy import Proxy
 from idleness_adapters.resident.bridge import DOOR, knock, start_daemon

@@ -14,7 +14,7 @@ import anyio.to_thread
 from idleness import Invalid, Refused, Run
 from idleness.durations import DAY, Duration, Instant
 from idleness.values import Value
-from idleness_adapters.files.home import FileLock, private
+from idleness_adapters.files.lock import FileLock, private
 
 log = logging.getLogger("idleness")
 

@@ -1,13 +1,12 @@
 """The files that proxies keep beside their database, and the locks that show which proxies are alive."""
 
-import fcntl
-import os
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
 from idleness.values import digest
+from idleness_adapters.files.lock import FileLock
 
 
 def default_db() -> Path:
@@ -19,40 +18,6 @@ def default_db() -> Path:
 def place_of(db: str | None) -> str:
     """A database's URL, or its whole path."""
     return db if db and "://" in db else str(Path(db or default_db()).expanduser().absolute())
-
-
-def private(path: str, flags: int) -> int:
-    """An `opener` for files that only their owner may read."""
-    return os.open(path, flags, 0o600)
-
-
-class FileLock:
-    """Held by at most one process. The system lets go of it when that process dies, however it does."""
-
-    def __init__(self, path: Path) -> None:
-        self.path = path
-        self._fd: int | None = None
-
-    def try_acquire(self) -> bool:
-        while self._fd is None:
-            fd = private(str(self.path), os.O_RDWR | os.O_CREAT)
-            try:
-                fcntl.flock(fd, fcntl.LOCK_EX | fcntl.LOCK_NB)
-            except BlockingIOError:
-                os.close(fd)
-                return False
-            if os.fstat(fd).st_nlink:
-                self._fd = fd
-            else:
-                os.close(fd)  # Its last holder removed it while we were opening it.
-        return True
-
-    def release(self, *, remove: bool = True) -> None:
-        if self._fd is not None:
-            if remove and os.fstat(self._fd).st_nlink:  # Otherwise the path may be another's by now.
-                self.path.unlink(missing_ok=True)
-            os.close(self._fd)
-            self._fd = None
 
 
 @dataclass(frozen=True, slots=True)

@@ -4,7 +4,8 @@ from contextlib import suppress
 
 from idleness import Clock, Refused
 from idleness.durations import SECOND
-from idleness_adapters.files.home import FileLock, Home
+from idleness_adapters.files.home import Home
+from idleness_adapters.files.lock import FileLock
 
 
 class ProxyName:

@@ -10,7 +10,8 @@ import psutil
 from idleness.values import digest
 from idleness_adapters.acp.frames import encode, parse
 from idleness_adapters.acp.jsonrpc import Json, number, part, text
-from idleness_adapters.files.home import Home, private
+from idleness_adapters.files.home import Home
+from idleness_adapters.files.lock import private
 
 log = logging.getLogger("idleness")
 

@@ -13,7 +13,8 @@ from pathlib import Path
 import anyio.to_thread
 
 from idleness import Call, Degraded, RuntimeFailure, Saved
-from idleness_adapters.files.home import Home, private
+from idleness_adapters.files.home import Home
+from idleness_adapters.files.lock import private
 
 PROXY_RUNTIME = "proxy"
 SESSIONS = "sessions.json"

@@ -21,6 +21,7 @@ from idleness import (
     State,
     Workspace,
 )
+from idleness.controller.claims import overdue_for
 from idleness.controller.controller import Summary
 from idleness.controller.pruning import Pruned
 from idleness.controller.usage import Usage
@@ -228,9 +229,7 @@ class LocalFleet(Fleet):
 
     def is_awaited(self, member: Workspace) -> bool:
         """Whether to wait for this other member of a group. Not once it has failed, or its owner is away."""
-        now = self._clock.now()
-        overdue = now - max(member.tend_at or now, member.schedule.written_at or 0)
-        return is_coming_up(member) and overdue <= _PATIENCE
+        return is_coming_up(member) and overdue_for(member, self._clock.now()) <= _PATIENCE
 
     async def _until_its_group_is_up(self, workspace: Workspace, until: Instant) -> Run | None:
         groups = self.controller.groups
@@ -354,7 +353,8 @@ class LocalFleet(Fleet):
         return workspace
 
     def _owner_answers(self, workspace: Workspace, asked_at: Instant) -> None:
-        overdue = self._clock.now() - max(asked_at, workspace.tend_at or self._clock.now())
+        now = self._clock.now()
+        overdue = min(now - asked_at, overdue_for(workspace, now))
         if overdue > _PATIENCE:
             raise Refused(
                 f"the owner of workspace {workspace.id!r} has not answered for {format_duration(overdue)}."

@@ -6,6 +6,7 @@ from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
+import anyio.to_thread
 import psutil
 
 from idleness.durations import SECOND
@@ -21,8 +22,10 @@ class Everything:
     def __init__(self) -> None:
         self._table = ProcessTable("", lambda _: True)
 
-    def take(self) -> Processes:
-        """Slow enough to deserve a thread."""
+    async def take(self) -> Processes:
+        return await anyio.to_thread.run_sync(self._take)
+
+    def _take(self) -> Processes:
         init = _variables(1), _read(1, "cgroup")
         return {pid: _placed(each, *init) for pid, each in self._table.take().items()}
 
@@ -36,6 +39,7 @@ def _placed(process: Process, inits_variables: Mapping[str, str], inits_group: s
         group, variables = _read(process.pid, "cgroup"), _variables(process.pid)
         process = replace(
             process,
+            folder=_folder(process.pid),
             is_a_unit=group != inits_group and "/system.slice/" in group and ".service" in group,
             from_outside=any(
                 each not in ("", "dumb", inits_variables.get(name)) for name, each in variables.items()
@@ -49,6 +53,12 @@ def _typed_at(terminal: str) -> int | None:
     with suppress(OSError):
         times = Path(terminal).stat()
         return round(times.st_atime * SECOND) if times.st_atime > times.st_ctime else None
+    return None
+
+
+def _folder(pid: int) -> str | None:
+    with suppress(psutil.Error):
+        return psutil.Process(pid).cwd()
     return None
 
 

@@ -1,65 +1,16 @@
 """`python -m idleness_adapters.resident SOCKET`: a workspace's resident, as `bridge` starts it."""
 
-import logging
-import os
-import shutil
-import signal
+import gc
 import sys
-import time
 from pathlib import Path
 
-import anyio
+from idleness_adapters.files.lock import FileLock
 
-from idleness import SystemClock
-from idleness_adapters.files.home import FileLock
-from idleness_adapters.processes.everything import Everything
-from idleness_adapters.processes.python import python
-from idleness_adapters.proxy.links.child import ChildLauncher
-from idleness_adapters.resident.doorway import keep_door
-from idleness_adapters.resident.last_words import LastWords
-from idleness_adapters.resident.protocol import Join
-from idleness_adapters.resident.resident import Resident
-from idleness_adapters.resident.surroundings import Surroundings
+if __name__ == "__main__" and FileLock(Path(f"{sys.argv[1]}.lock")).try_acquire():
+    # A prompt is waiting. So one that loses the race imports nothing, and the winner collects no garbage yet.
+    gc.disable()
+    from idleness_adapters.resident.daemon import main
 
-
-async def _serve(socket: Path, folder: str) -> None:
-    """Its input is the workspace's own environment, which its agents get untouched."""
-    given = (each.partition("=") for each in os.fsdecode(sys.stdin.buffer.read()).split("\0"))
-    environment, last_words = {name: value for name, _, value in given if name}, LastWords()
-    last_words.listen()
-
-    def launcher(join: Join) -> ChildLauncher:
-        variables = {**environment, **join.environment}
-        if "TZ" in variables:  # An agent's crons are in its own zone.
-            os.environ["TZ"] = variables["TZ"]
-            time.tzset()
-        return ChildLauncher(join.command, Path(join.folder or folder), variables, stderr=last_words.take)
-
-    def home(join: Join, named: str) -> str | None:
-        return None if Path(named).is_dir() else join.folder or folder
-
-    clock = SystemClock()
-    resident = Resident(
-        clock, launcher, home, Surroundings(clock, Everything().take, environment.get("HOME"), folder)
-    )
-    with anyio.open_signal_receiver(signal.SIGTERM, signal.SIGINT) as signals:
-        async with anyio.create_task_group() as group:
-            group.start_soon(resident.run)
-            group.start_soon(keep_door, socket, resident.asked)
-            await anext(signals)
-            group.cancel_scope.cancel()
-
-
-def _remove_older_kits() -> None:
-    """Now that no older resident can be using one."""
-    ours = Path(sys.executable).parent
-    for each in ours.parent.glob("?" * len(ours.name)) if python() != sys.executable else ():
-        if each != ours:
-            shutil.rmtree(each, ignore_errors=True)
-
-
-if __name__ == "__main__":
-    logging.disable()  # What is worth knowing goes to the clients, and to the service.
-    if FileLock(Path(f"{sys.argv[1]}.lock")).try_acquire():
-        _remove_older_kits()
-        anyio.run(_serve, Path(sys.argv[1]), os.getcwd())  # noqa: PTH109
+    gc.freeze()
+    gc.enable()
+    main(Path(sys.argv[1]))

@@ -72,8 +72,10 @@ class Entrance:
     """Whom `connect` enters as, if not the workspace's default user."""
     refusal: str | None = None
     """Why no agent may be started. One that runs can still be reached."""
-    lasting: Callable[[], Awaitable[tuple[str, ...]]] | None = None
+    lasting: tuple[str, ...] | None = None
     """The mount points that outlive a stop, if the runtime knows them."""
+    checks: tuple[str, ...] = ()
+    """The commands that its engine runs inside it, to see that it is well."""
 
 
 async def enter(shell: Callable[[], Awaitable[Execution]], workspace: str, start: bool) -> Execution | None:

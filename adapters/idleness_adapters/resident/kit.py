@@ -20,6 +20,8 @@ from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
 
+from idleness import RuntimeFailure
+
 _LATE = (
     "anyio._backends._asyncio",
     "cronsim",
@@ -31,7 +33,7 @@ _LATE = (
 )
 _PROBE = f"""
 import idleness, sys, json, runpy, pkgutil, zipimport, {", ".join(_LATE)}
-import idleness_adapters.resident.__main__, idleness_adapters.resident.bridge
+import idleness_adapters.resident.daemon, idleness_adapters.resident.bridge
 from idleness_adapters.resident.protocol import control_in
 control_in(b"!Join 0"), control_in(b"!Status 0"), idleness.Policy()
 print(json.dumps(sorted({{name.partition(".")[0] for name in sys.modules}})))
@@ -77,8 +79,8 @@ def _made() -> Kit:
         "python.sh": _START.encode(),
     }
     archive = io.BytesIO()
-    with zipfile.ZipFile(archive, "w", zipfile.ZIP_DEFLATED, compresslevel=1) as modules:
-        for module in json.loads(subprocess.check_output([sys.executable, "-c", _PROBE])):
+    with zipfile.ZipFile(archive, "w") as modules:  # Not compressed, which would slow every start.
+        for module in _modules():
             found = dict(_files_of(module))
             # A package with compiled code cannot be imported from an archive.
             is_compiled = any(name.endswith(".so") for name in found)
@@ -86,13 +88,22 @@ def _made() -> Kit:
                 if is_compiled:
                     files[f"modules/{name}"] = content
                 elif isinstance(content, bytes):
-                    modules.writestr(zipfile.ZipInfo(name), content, zipfile.ZIP_DEFLATED, 1)
+                    modules.writestr(zipfile.ZipInfo(name), content)
     files["modules.zip"] = archive.getvalue()
     files |= _libraries([each for each in files.values() if isinstance(each, Path)])
     digest = hashlib.sha256()
     for name, content in Kit("", "", files).contents():
         digest.update(name.encode() + content)
     return Kit(platform.machine(), digest.hexdigest()[:16], files)
+
+
+def _modules() -> list[str]:
+    """Those that a resident loads, by their first names."""
+    probe = subprocess.run([sys.executable, "-c", _PROBE], capture_output=True, text=True, check=False)
+    if probe.returncode:
+        cause = probe.stderr.strip().rpartition("\n")[2] or f"exit code {probe.returncode}"
+        raise RuntimeFailure(f"the service's own Python cannot load a resident, so it has no kit: {cause}")
+    return list(json.loads(probe.stdout))
 
 
 def _files_of(module: str) -> Iterator[tuple[str, Path | bytes]]:

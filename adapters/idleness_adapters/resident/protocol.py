@@ -16,6 +16,7 @@ from typing import Any, TypeAlias
 from pydantic import ValidationError
 
 from idleness import Report
+from idleness.evidence.expected import Expected
 from idleness.policy import Overrides
 from idleness.values import Value
 from idleness_adapters.acp.frames import MAX_FRAME
@@ -91,8 +92,7 @@ class Terms(Value):
     """None unless the workspace is recorded as running."""
     policy: Overrides
     may_close_sessions: bool = False
-    has_proxy: bool = False
-    """An `idleness run --server` reports on the workspace."""
+    expected: Expected = field(default_factory=Expected)
 
 
 @dataclass(frozen=True)

@@ -24,6 +24,7 @@ from idleness_adapters.resident.protocol import (
     Look,
     Seal,
     Sealed,
+    Status,
     Statuses,
     Terms,
     Token,
@@ -41,7 +42,7 @@ class Resident:
         clock: Clock,
         launcher: Callable[[Join], Launcher],
         home: Callable[[Join, str], str | None],
-        surroundings: Surroundings | None = None,
+        surroundings: Surroundings,
     ) -> None:
         self._clock, self._launcher, self._home = clock, launcher, home
         self._surroundings = surroundings
@@ -59,8 +60,7 @@ class Resident:
 
     async def run(self) -> None:
         async with anyio.create_task_group() as group:
-            if self._surroundings:
-                group.start_soon(self._watch, self._surroundings)
+            group.start_soon(self._watch)
             while True:
                 connection, said = await self._asked.get()
                 if isinstance(said, Terms):
@@ -70,20 +70,20 @@ class Resident:
                 elif isinstance(said, Look | Seal):
                     group.start_soon(self._answer, connection, said)
 
-    async def _watch(self, surroundings: Surroundings) -> None:
+    async def _watch(self) -> None:
+        jobs = self._surroundings.jobs
         while True:
-            await self._clock.sleep(min(SECOND, measure_every(surroundings.jobs.policy)))
-            if self._clock.now() >= surroundings.jobs.measure_at:
-                await surroundings.look(self._proxies, patiently=False)
+            await self._clock.sleep(min(SECOND, measure_every(jobs.policy)))
+            if self._clock.now() >= jobs.measure_at:
+                await self._surroundings.look(self._proxies, patiently=False)
 
     @property
     def _proxies(self) -> list[Proxy]:
         return [each.proxy for each in self._tenants.values()]
 
     def _take(self, terms: Terms) -> None:
-        if self._surroundings:
-            self._surroundings.jobs.policy = Policy().overridden(terms.policy)
-            self._surroundings.has_proxy = terms.has_proxy
+        self._surroundings.jobs.policy = Policy().overridden(terms.policy)
+        self._surroundings.expected = terms.expected
         self._token = max(self._token, terms.token or self._token)
         if self._sealed_under and self._token > self._sealed_under and not self._answering.locked():
             self._sealed_under = None
@@ -130,15 +130,19 @@ class Resident:
         if isinstance(asked, Look):
             self._take(asked.terms)
         async with self._answering:
-            busy = not await self._seal(asked) if isinstance(asked, Seal) else await self._look(asked)
-            statuses = [each.status() for each in self._tenants.values()]
-            statuses += [self._surroundings.status(self._token[1])] if self._surroundings else []
-            not_kept = self._not_kept(asked) if isinstance(asked, Look) else None
-            connection.say(Statuses(tuple(statuses), busy, not_kept))
+            if isinstance(asked, Look):
+                await self._look(asked.run)
+                connection.say(Statuses(self._statuses(), not_kept=self._not_kept(asked)))
+            else:
+                is_sealed = await self._seal(asked)
+                connection.say(Statuses(self._statuses(), busy=not is_sealed))
         connection.close()
 
+    def _statuses(self) -> tuple[Status, ...]:
+        return *(each.status() for each in self._tenants.values()), self._surroundings.status(self._token[1])
+
     def _not_kept(self, look: Look) -> str | None:
-        if look.lasting is None or self._surroundings is None:
+        if look.lasting is None:
             return None
         sessions = (
             each for tenant in self._tenants.values() for each in tenant.conversation.sessions.values()
@@ -148,28 +152,22 @@ class Resident:
             look.lasting, [*(text(each.params, "cwd") for each in sessions), *homes]
         )
 
-    async def _look(self, look: Look) -> bool:
+    async def _look(self, run: str) -> None:
         for proxy in self._proxies:
             await proxy.look()
-        if self._surroundings:
-            await self._surroundings.look(self._proxies, patiently=bool(look.run))
-        if look.run:
+        await self._surroundings.look(self._proxies, patiently=bool(run))
+        if run:
             work = {name: each.proxy.monitor.work for name, each in self._tenants.items()}
-            self._looked = (
-                look.run,
-                work | {SURROUNDINGS: self._surroundings.work if self._surroundings else 0},
-            )
-        return False
+            self._looked = run, work | {SURROUNDINGS: self._surroundings.work}
 
     async def _seal(self, seal: Seal) -> bool:
         """There is no await between its checks and the moment when frames stop crossing."""
-        if self._surroundings:
-            await self._surroundings.look(self._proxies, patiently=True)
+        await self._surroundings.look(self._proxies, patiently=True)
         tenants, (run, work) = list(self._tenants.values()), self._looked
         if seal.token < self._token:
             return False  # It is late: the workspace has been seen to run since.
         is_busy = run != seal.run or any(each.proxy.is_busy(work.get(each.name, -1)) for each in tenants)
-        is_busy |= bool(self._surroundings and self._surroundings.work != work.get(SURROUNDINGS))
+        is_busy |= self._surroundings.work != work.get(SURROUNDINGS)
         if is_busy and not seal.forced:
             return False
         self._sealed_under = seal.token

@@ -12,7 +12,8 @@ import anyio
 from idleness import Call, Fenced
 from idleness.durations import SECOND, Instant
 from idleness.values import digest
-from idleness_adapters.files.home import FileLock, Home
+from idleness_adapters.files.home import Home
+from idleness_adapters.files.lock import FileLock
 
 
 @dataclass(slots=True)

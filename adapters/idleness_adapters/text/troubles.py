@@ -17,7 +17,7 @@ _FLAGS = {
     Attention.BLOCKED: "it has been kept awake for long",
     Attention.MISSING: "it is missing",
     Attention.REPORTING_ASLEEP: "it goes on reporting, so something else may have started it",
-    Attention.BAD_LABEL: "it has a label that cannot be read",
+    Attention.BAD_LABEL: "it has a label that cannot be used",
     Attention.UNREADABLE: "its record cannot be read",
 }
 _FOR_FLAGS = {
@@ -78,7 +78,7 @@ def in_full(view: WorkspaceView, runs: Sequence[Run]) -> Iterator[str]:
         yield f"{_failed(view.sleep_failures, 'sleep').capitalize()}{stopped}."
         yield from _last_failure(view, runs, (Kind.SLEEP,))
     for label, problem in view.bad_labels.items():
-        yield f"The label {label} is ignored: {problem}"
+        yield f"The label {label} cannot be used: {problem}"
     if view.attention in _FOR_FLAGS:
         yield f"What to do: {_FOR_FLAGS[view.attention]}"
 

@@ -30,8 +30,8 @@ from idleness_adapters.acp.jsonrpc import Json, Sender, number, part, text
 from idleness_adapters.acp.monitor import Monitor
 from idleness_adapters.acp.observer import AGENT, reads
 from idleness_adapters.acp.redaction import opaque, pruned
-from idleness_adapters.files.home import private
 from idleness_adapters.files.lines import read_lines
+from idleness_adapters.files.lock import private
 
 log = logging.getLogger("idleness")
 

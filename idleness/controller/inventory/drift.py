@@ -169,7 +169,7 @@ async def apply(repo: Repository, id: str, runtime: str, read: Workspace | None,
     before = (read and read.runtime_facts.seen) or Seen()
     for label, problem in sighting.bad_labels.items():
         if before.bad_labels.get(label) != problem:
-            log.warning("the label %s of %s is ignored: %s", label, id, problem, extra=about)
+            log.warning("the label %s of %s cannot be used: %s", label, id, problem, extra=about)
     return True
 
 

@@ -61,6 +61,12 @@ class _Config(_DockerPart):
     labels: dict[str, str] = {}
     working_dir: str = ""
     stop_timeout: int = 0
+    health_test: list[str] | None = Field(None, validation_alias=AliasPath("Healthcheck", "Test"))
+    """`CMD` or `CMD-SHELL`, and then the command."""
+
+    @property
+    def checks(self) -> tuple[str, ...]:
+        return (" ".join(self.health_test[1:]),) if self.health_test else ()
 
 
 class _HostConfig(_DockerPart):
@@ -115,7 +121,7 @@ class Container(_DockerPart):
         )
         return "/", *(each.destination for each in kept)
 
-    def sighting(self) -> Sighting:
+    def sighting(self, agents: Collection[str]) -> Sighting:
         # A restart policy's own restarts are nobody's doing, and a crash loop must not keep it awake.
         instance = self.id[:12] if self.restart_count else f"{self.id[:12]} {self.state.started_at}"
         seen = Sighting(
@@ -125,7 +131,7 @@ class Container(_DockerPart):
             restarts=self.restart_count,
             healthy=self.state.health.passes,
         )
-        return labelled(seen, self.config.labels, {})
+        return labelled(seen, self.config.labels, {}, agents)
 
 
 class _Actor(_DockerPart):

@@ -20,7 +20,7 @@ from idleness_adapters.runtimes.engines.containers import Container, Event, Stat
 from idleness_adapters.runtimes.engines.docker_exec import ContainerExecution
 from idleness_adapters.runtimes.engines.docker_host import DockerHost
 from idleness_adapters.runtimes.engines.engine import (
-    Disk,
+    Description,
     EngineRuntime,
     EngineTable,
     cause_of_status,
@@ -77,18 +77,21 @@ class DockerRuntime(EngineRuntime):
 
     async def inspect(self, call: Call) -> Presence | Sighting:
         container = await self.find(call.workspace)
-        return container.sighting() if container else Presence.GONE
+        return container.sighting(self.agents) if container else Presence.GONE
 
-    async def disk(self, workspace: str) -> Disk:
+    async def describe(self, workspace: str) -> Description:
         container, in_memory = await self._need(workspace), set()
         with self._asking():
             for name in (mount.name for mount in container.mounts if mount.type == "volume"):
                 volume = await self.client._query_json(f"volumes/{name}")
                 if (volume.get("Options") or {}).get("type") == "tmpfs":
                     in_memory.add(name)
-        return Disk(
-            f"container/{container.id}", container.hazard(frozenset(in_memory)), container.lasting(in_memory)
+        hazard, lasting, config = (
+            container.hazard(frozenset(in_memory)),
+            container.lasting(in_memory),
+            container.config,
         )
+        return Description(f"container/{container.id}", hazard, lasting, config.labels, config.checks)
 
     async def stop(self, call: Call) -> None:
         container = await self.find(call.workspace)
@@ -105,9 +108,6 @@ class DockerRuntime(EngineRuntime):
         if container and container.presence is Presence.RUNNING:
             with self._asking():
                 await self._handle(container).pause()
-
-    async def labels(self, workspace: str) -> Mapping[str, str]:
-        return (await self._need(workspace)).config.labels
 
     async def execute(self, workspace: str, command: Sequence[str], user: str = "") -> ContainerExecution:
         container = await self._need(workspace)
@@ -147,7 +147,7 @@ class DockerRuntime(EngineRuntime):
         with self._asking():
             async with self.client._query("events", params=only) as response, response:
                 containers = await self._list()
-                await listed({each.workspace: each.sighting() for each in containers})
+                await listed({each.workspace: each.sighting(self.agents) for each in containers})
                 names = {each.id: each.workspace for each in containers}
                 async for line in response.content:
                     event = Event.model_validate_json(line)

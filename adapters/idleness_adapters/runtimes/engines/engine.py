@@ -14,7 +14,7 @@ from idleness.ports import Abilities
 from idleness_adapters.fleet.names import LabelKey, LabelValue
 from idleness_adapters.resident.entering import Entrance, Execution, enter
 from idleness_adapters.runtimes.command import AddedCommands, Arguments, CommandRuntime
-from idleness_adapters.runtimes.engines.labels import AGENT, USER, WORKDIR
+from idleness_adapters.runtimes.engines.labels import AGENT, USER, WORKDIR, agent_problems
 from idleness_adapters.runtimes.fences import Fences
 from idleness_adapters.runtimes.steps import ConfiguredRuntime
 
@@ -22,14 +22,18 @@ _SCRATCH = ("/tmp", "/run", "/dev", "/sys", "/var/tmp", "/var/run", "/var/lock",
 
 
 @dataclass(frozen=True, slots=True)
-class Disk:
-    """Where a workspace's files are."""
+class Description:
+    """Of a workspace, as its engine has it now."""
 
-    name: str
+    disk: str
+    """The name of where its files are."""
     hazard: RuntimeFailure | None
     """Why not to stop it. `allow_degraded` overrules only a `Degraded`."""
     lasting: tuple[str, ...]
     """The mount points that outlive a stop."""
+    labels: Mapping[str, str]
+    checks: tuple[str, ...]
+    """The commands of its health checks."""
 
 
 class EngineTable(AddedCommands):
@@ -55,7 +59,7 @@ class EngineRuntime(ConfiguredRuntime, Inventory):
         if table.agents and not table.agent:
             raise Invalid("agent", f"give it too, for a workspace that has no label {AGENT}")
         self._commands, self._copies = CommandRuntime(table, folder, fences), table.snapshot is not None
-        self.selector = table.selector
+        self.selector, self.agents = table.selector, table.agents.keys()
         added = self._commands.abilities
         self.abilities = replace(
             Abilities.from_methods(self),
@@ -71,19 +75,17 @@ class EngineRuntime(ConfiguredRuntime, Inventory):
         """Start a command inside it."""
 
     @abstractmethod
-    async def labels(self, workspace: str) -> Mapping[str, str]:
-        """As they are now. Raise `missing()` if there is no such workspace."""
+    async def describe(self, workspace: str) -> Description:
+        """Raise `missing()` if there is no such workspace."""
 
     async def _attach(self, table: EngineTable, call: Call) -> Entrance:
-        """A label that is wrong is not ignored here, as a setting's is: the wrong agent would run."""
-        labels, refusal = await self.labels(call.workspace), None
+        described = await self.describe(call.workspace)
+        labels = described.labels
         user = (labels.get(USER) or table.user) if call.resident_user is None else call.resident_user
         folder = labels.get(WORKDIR) or table.workdir
         command = table.agents.get(labels[AGENT]) if labels.get(AGENT) else table.agent
-        if command is None:
-            refusal = f"the workspace's label {AGENT} must be the name of one of its runtime's `agents`"
-        elif folder and (not folder.startswith("/") or "\0" in folder):
-            refusal = f"the workspace's label {WORKDIR} must be an absolute path"
+        problems = agent_problems(labels, self.agents).items()
+        refusal = next((f"the workspace's label {label} {problem}" for label, problem in problems), None)
         connect = partial(enter, partial(self.execute, call.workspace, ["sh"], user), call.workspace)
         return Entrance(
             connect,
@@ -92,30 +94,24 @@ class EngineRuntime(ConfiguredRuntime, Inventory):
             table.env,
             user,
             refusal,
-            partial(self._lasting, call.workspace),
+            described.lasting,
+            described.checks,
         )
-
-    async def _lasting(self, workspace: str) -> tuple[str, ...]:
-        return (await self.disk(workspace)).lasting
-
-    @abstractmethod
-    async def disk(self, workspace: str) -> Disk:
-        """Raise `missing()` if there is no such workspace."""
 
     async def check(self) -> None:
         """An engine that is down is no error: it is watched from when it comes up."""
         await self._commands.check()
 
     async def snapshot(self, call: Call) -> Saved:
-        disk = await self.disk(call.workspace)
-        if disk.hazard and not isinstance(disk.hazard, Degraded):
-            raise disk.hazard
-        return await self._commands.snapshot(call) if self._copies else Saved(disk.name)
+        described = await self.describe(call.workspace)
+        if described.hazard and not isinstance(described.hazard, Degraded):
+            raise described.hazard
+        return await self._commands.snapshot(call) if self._copies else Saved(described.disk)
 
     async def verify(self, call: Call) -> None:
         if self._copies:
             await self._commands.verify(call)
-        if hazard := (await self.disk(call.workspace)).hazard:
+        if hazard := (await self.describe(call.workspace)).hazard:
             raise hazard
 
 

@@ -15,7 +15,7 @@ from idleness.durations import MINUTE, SECOND, Instant
 from idleness_adapters.fleet.names import LabelKey
 from idleness_adapters.racing import first_of
 from idleness_adapters.runtimes.engines.cluster import Cluster
-from idleness_adapters.runtimes.engines.engine import Disk, EngineRuntime, EngineTable, missing
+from idleness_adapters.runtimes.engines.engine import Description, EngineRuntime, EngineTable, missing
 from idleness_adapters.runtimes.engines.labels import ENABLE, FENCE, joins
 from idleness_adapters.runtimes.engines.pod_exec import PROTOCOL, PodExecution, as_user
 from idleness_adapters.runtimes.engines.resources import (
@@ -75,11 +75,16 @@ class KubernetesRuntime(EngineRuntime):
         workload = await self.find(call.workspace)
         if workload is None:
             return Presence.GONE
-        return workload.sighting(await self.cluster.get(Pod, workload.pod_name) if workload.up else None)
+        pod = await self.cluster.get(Pod, workload.pod_name) if workload.up else None
+        return workload.sighting(pod, self.agents)
 
-    async def disk(self, workspace: str) -> Disk:
+    async def describe(self, workspace: str) -> Description:
         workload = await self._need(workspace)
-        return Disk(f"{workload.plural}/{workload.metadata.uid}", workload.hazard(), workload.lasting)
+        disk, labels = (
+            f"{workload.plural}/{workload.metadata.uid}",
+            workload.metadata.labels | workload.metadata.annotations,
+        )
+        return Description(disk, workload.hazard(), workload.lasting, labels, workload.checks)
 
     async def stop(self, call: Call) -> None:
         if workload := await self._set(call, up=False):
@@ -105,10 +110,6 @@ class KubernetesRuntime(EngineRuntime):
             raise missing(call.workspace)
         await self._wait(workload, is_ready)
 
-    async def labels(self, workspace: str) -> Mapping[str, str]:
-        metadata = (await self._need(workspace)).metadata
-        return metadata.labels | metadata.annotations
-
     async def execute(self, workspace: str, command: Sequence[str], user: str = "") -> PodExecution:
         pod = await self.cluster.get(Pod, (await self._need(workspace)).pod_name)
         if pod is None:
@@ -130,7 +131,9 @@ class KubernetesRuntime(EngineRuntime):
         }
         pods = {each.metadata.name: each for each in (await self.cluster.list(Pod, StatefulSet.pod_label))[0]}
         workloads = [each for found, _ in reversed(lists.values()) for each in found if self._is_ours(each)]
-        await listed({each.metadata.name: each.sighting(pods.get(each.pod_name)) for each in workloads})
+        await listed(
+            {each.metadata.name: each.sighting(pods.get(each.pod_name), self.agents) for each in workloads}
+        )
         watches = [
             partial(self.cluster.watch, kind, version, changed, labelSelector=labels)
             for kind, (_, version) in lists.items()

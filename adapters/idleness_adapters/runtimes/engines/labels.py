@@ -1,7 +1,7 @@
 """Reading an engine's labels: whether a workspace joins, in which group, and with what policy."""
 
 import logging
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from contextlib import suppress
 from dataclasses import replace
 
@@ -45,10 +45,22 @@ def joins(name: str, labels: Mapping[str, str], selector: Mapping[str, str] | No
     return False
 
 
-def labelled(sighting: Sighting, labels: Mapping[str, str], annotations: Mapping[str, str]) -> Sighting:
+def agent_problems(labels: Mapping[str, str], agents: Collection[str]) -> dict[str, str]:
+    """What is wrong with each label that chooses the agent. None is ignored, or the wrong agent would run."""
+    problems, folder = {}, labels.get(WORKDIR)
+    if labels.get(AGENT) and labels[AGENT] not in agents:
+        problems[AGENT] = "must be the name of one of its runtime's `agents`"
+    if folder and (not folder.startswith("/") or "\0" in folder):
+        problems[WORKDIR] = "must be an absolute path"
+    return problems
+
+
+def labelled(
+    sighting: Sighting, labels: Mapping[str, str], annotations: Mapping[str, str], agents: Collection[str]
+) -> Sighting:
     """Each setting is read by itself, so that a bad one spoils no other."""
     policy: dict[str, Setting] = {}
-    bad: dict[str, str] = {}
+    bad = agent_problems({**labels, **annotations}, agents)
     group = None
     with suppress(ValueError):
         group = _group(labels.get(_COMPOSE_PROJECT, "")) or None

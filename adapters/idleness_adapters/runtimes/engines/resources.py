@@ -1,6 +1,7 @@
 """What we read of Kubernetes' objects, and what it means."""
 
 from abc import abstractmethod
+from collections.abc import Collection
 from typing import Any, ClassVar
 
 from pydantic import AliasChoices, AliasPath, BaseModel, ConfigDict, Field
@@ -127,6 +128,8 @@ class _Container(_KubernetesPart):
     name: str = ""
     working_dir: str = ""
     volume_mounts: list[_VolumeMount] = []
+    readiness_check: list[str] = _at("readinessProbe.exec.command", [])
+    liveness_check: list[str] = _at("livenessProbe.exec.command", [])
 
 
 class _PodSpec(_KubernetesPart):
@@ -201,6 +204,11 @@ class Workload(_Conditioned):
     def lasting(self) -> tuple[str, ...]:
         return tuple(each.mount_path for each in self._main.volume_mounts if each.name not in self._temporary)
 
+    @property
+    def checks(self) -> tuple[str, ...]:
+        commands = self._main.readiness_check, self._main.liveness_check
+        return tuple(" ".join(each) for each in commands if each)
+
     def hazard(self) -> RuntimeFailure | None:
         spec, main = self.pod_spec, self._main
         claims = {each.metadata.name for each in self.claim_templates} | spec.volumes_with(
@@ -216,12 +224,12 @@ class Workload(_Conditioned):
         )
         return next(filter(None, lost), None)
 
-    def sighting(self, pod: Pod | None) -> Sighting:
+    def sighting(self, pod: Pod | None, agents: Collection[str]) -> Sighting:
         presence = (
             Presence.STOPPED if not self.up else Presence.RUNNING if self.is_ready(pod) else Presence.STARTING
         )
         seen = Sighting(presence, self.instance(pod), self.fence, Cause.of(self.hazard()))
-        return labelled(seen, self.metadata.labels, self.metadata.annotations)
+        return labelled(seen, self.metadata.labels, self.metadata.annotations, agents)
 
     def instance(self, pod: Pod | None) -> str | None:
         return self.metadata.uid

@@ -1,6 +1,5 @@
 """A replica's way to its workspaces' residents: for clients, and for the controller's gates."""
 
-from collections import deque
 from collections.abc import Awaitable, Callable
 from contextlib import nullcontext, suppress
 from dataclasses import replace
@@ -13,6 +12,7 @@ from idleness.controller.attachments import Heard
 from idleness.controller.claims import unclaimed_call
 from idleness.decisions.depth import Depth
 from idleness.durations import SECOND, Duration
+from idleness.evidence.expected import Expected
 from idleness.ports import AgentHost
 from idleness.records.runtime_facts import Ability
 from idleness.values import Value
@@ -31,7 +31,7 @@ class Line(Listener):
 
     def __init__(self, execution: Execution) -> None:
         self._execution, self._splitter = execution, Lines(self)
-        self._lines: deque[bytes] = deque()
+        self._lines: list[bytes] = []
 
     async def __aenter__(self) -> Self:
         return self
@@ -45,7 +45,7 @@ class Line(Listener):
             if not (data := await self._execution.read()):
                 raise RuntimeFailure("the connection to its resident has ended")
             self._splitter.feed(data)
-        lines, self._lines = list(self._lines), deque()
+        lines, self._lines = self._lines, []
         return lines
 
     async def write(self, *lines: bytes) -> None:
@@ -81,13 +81,13 @@ class Gateway(AgentHost):
         entrance: Entrance = await enter(call)
         return entrance
 
-    async def terms(self, workspace: Workspace) -> Terms:
+    async def terms(self, workspace: Workspace, entrance: Entrance) -> Terms:
         policy = self.controller.policy.overridden(workspace.registration.policy)
         return Terms(
             (workspace.created_at, workspace.version) if workspace.state.running else None,
             policy.model_dump(mode="json"),
             await self.controller.admin.may_close_sessions(workspace),
-            any(each.heard and each.heard.epoch is not None for each in workspace.metered_sessions.values()),
+            Expected(entrance.checks, workspace.proxies_spoke_at),
         )
 
     async def record(self, id: str, *statuses: Status, user: str, whole: bool = False) -> Workspace:
@@ -112,8 +112,7 @@ class Gateway(AgentHost):
     async def _look(self, workspace: Workspace, run: str) -> None:
         entrance, enter = await self.entrance(workspace), workspace.can(Ability.ENTER)
         homes = (entrance.environment.get("HOME"),) if entrance.command else ()
-        lasting = await entrance.lasting() if entrance.lasting else None
-        look = Look(await self.terms(workspace), run, lasting, homes)
+        look = Look(await self.terms(workspace, entrance), run, entrance.lasting, homes)
         try:
             answer = await self._ask(workspace, entrance, look, start=enter)
         except RuntimeFailure as error:

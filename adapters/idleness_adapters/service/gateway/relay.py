@@ -242,7 +242,7 @@ class Relay:
         if execution is None:
             await self._gateway.record(self._id, user=self._user, whole=True)
             return
-        terms = await self._gateway.terms(workspace)
+        terms = await self._gateway.terms(workspace, entrance)
         place = entrance.command, entrance.folder, entrance.environment, attachment.saved, attachment.aliases
         async with Line(execution) as line:
             await line.write(control(Join(hello, self._agent, self._read_only, terms, *place)))
@@ -258,7 +258,7 @@ class Relay:
                 partial(self._to_client, line, lines[1:]),
                 partial(self._to_resident, line),
                 self._store_statuses,
-                partial(self._follow_record, line, workspace),
+                partial(self._follow_record, line, workspace, entrance),
             )
 
     async def _enter(self, workspace: Workspace, start: bool) -> tuple[Entrance, Execution | None]:
@@ -323,14 +323,14 @@ class Relay:
                 await self._client.write([control(Beat())])
             await self._clock.sleep(SECOND // 4)
 
-    async def _follow_record(self, line: Line, workspace: Workspace) -> None:
+    async def _follow_record(self, line: Line, workspace: Workspace, entrance: Entrance) -> None:
         """Pass on each change of its terms, until it is asleep. A paused container closes no connection."""
-        told = replace(await self._gateway.terms(workspace), token=None)
+        told = replace(await self._gateway.terms(workspace, entrance), token=None)
         while workspace.state is not State.ASLEEP:
             version = workspace.version
             workspace = await self._until(lambda now, version=version: now.version != version, workspace)  # type: ignore[misc]
             with suppress(StoreError):
-                if (terms := replace(await self._gateway.terms(workspace), token=None)) != told:
+                if (terms := replace(await self._gateway.terms(workspace, entrance), token=None)) != told:
                     await line.write(control(told := terms))
 
 

@@ -1,0 +1,57 @@
+"""Processes that come into a workspace from outside, and that its service can account for."""
+
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass
+
+from idleness.durations import SECOND, Instant
+from idleness.evidence.processes import Process, program_in, words_in
+from idleness.values import Value
+
+_TO_LAUNCH = 10 * SECOND
+"""A proxy's agent may be born this long after the proxy has spoken, since an exec or a login takes time."""
+
+
+@dataclass(frozen=True)
+class Expected(Value):
+    checks: tuple[str, ...] = ()
+    """The command of each of its engine's health checks."""
+    proxies: tuple[Instant, ...] = ()
+    """When each proxy outside it, such as an `idleness run --server`, last reported on it."""
+
+
+def accounted_for(arrivals: Collection[Process], rest: Sequence[Process], expected: Expected) -> set[int]:
+    """Of the `arrivals`, which an exec or a login with no terminal began, and of the `rest`, eldest first."""
+    checks = {each.pid for each in arrivals if any(_runs(each, check) for check in expected.checks)}
+    fed = [each for each in arrivals if each.stdio[0] and each.pid not in checks]
+    agents = {each.pid: each for each in _agents_among(fed, expected.proxies)}
+    for each in rest:
+        if each.parent in checks:
+            checks.add(each.pid)
+        elif (parent := agents.get(each.parent)) and not _is_a_command(each, parent):
+            agents[each.pid] = each
+    return checks | agents.keys()
+
+
+def _runs(process: Process, check: str) -> bool:
+    """A script has its interpreter before it, and a shell may have become the last command of its line."""
+    arguments, words = process.arguments, words_in(check)
+    if process.runs_a_script:
+        arguments = arguments[-1].split()
+    elif process.program not in words and "/" in "".join(arguments[1:2]):
+        arguments = arguments[1:]
+    return {program_in(arguments), *words_in(" ".join(arguments[1:]))} <= {*words}
+
+
+def _agents_among(fed: Collection[Process], proxies: Collection[Instant]) -> Collection[Process]:
+    """An agent was there when its proxy last spoke. If more fit than there are proxies, all are in doubt."""
+    fitting = [each for each in fed if any(each.usage.born_at <= at + _TO_LAUNCH for at in proxies)]
+    first_born_at = min((each.usage.born_at for each in fitting), default=0)
+    return fitting if len(fitting) <= sum(first_born_at <= at + _TO_LAUNCH for at in proxies) else ()
+
+
+def _is_a_command(process: Process, parent: Process) -> bool:
+    """And no helper. The proxy cannot see it, so it must hold the workspace by itself."""
+    is_wrapped = process.stdio[0] is not None and process.stdio[0] == parent.stdio[0]
+    if is_wrapped or process.awaits_input or process.awaits_commands:
+        return False
+    return parent.awaits_commands or process.runs_a_script or process.session == process.pid
