@@ -17,3 +17,5 @@ class LocalProxy(Value):
     """In bytes, just before its latest sleep."""
     detached: tuple[Detached, ...] = ()
     """The processes that a sleep leaves running."""
+    in_terminal: bool = False
+    """It is `idleness term`, and not an editor's."""

@@ -9,7 +9,7 @@ from idleness import Policy, SystemClock
 from idleness.durations import MINUTE
 from idleness.signals import Named, Opened, TurnStarted, WorkKind
 from tests.page.browser import Browser
-from tests.page.site import Site, a_dev_server, a_morning
+from tests.page.site import Site, a_dev_server, a_morning, a_shared_shop
 
 
 async def story(world):
@@ -30,6 +30,7 @@ async def story(world):
     await world.controller.wake("docs-site")
     await world.controller.wake("search")
     await world.observe(TurnStarted(), id="search")
+    await a_shared_shop(world)
 
 
 with tempfile.TemporaryDirectory() as folder, Site(Path(folder)) as site, Browser() as browser:
@@ -41,6 +42,7 @@ with tempfile.TemporaryDirectory() as folder, Site(Path(folder)) as site, Browse
         "workspace": ("#id=checkout", ".span"),
         "kept": ("#id=storefront", ".span"),
         "lost": ("#id=docs-site", ".span"),
+        "group": ("#id=shop-app", ".span"),
         "flagged": ("#id=legacy-import", ".span"),
     }
     for screen, width, scheme in itertools.product(screens, (1000, 320), ("light", "dark")):

@@ -2,10 +2,13 @@
 
 import asyncio
 import threading
+from functools import partial, reduce
 
 import uvicorn
 
-from idleness import Policy
+from idleness import Activity, Policy, Report, Session, fold
+from idleness.controller.attachments import Heard
+from idleness.records.attachments import SURROUNDINGS
 from idleness.signals import Named, Opened, Released, Renewed, TurnEnded, TurnStarted, WorkKind
 from idleness_adapters.service.http.server import listen, url_of
 from tests.service.served import Served
@@ -91,6 +94,19 @@ async def a_dev_server(world, id="w", **registration):
         await world.clock.advance("4m")
         if (await world.state(id)).running:
             await world.observe(Renewed(), id=id)
+
+
+async def a_shared_shop(world):
+    """Two clients and a person's terminal are in the app, whose database waits for it."""
+    for id in "shop-app", "shop-db":
+        await world.add(id, group="shop")
+    now, terminal = world.clock.now(), (Opened("t", "terminal", kind=WorkKind.JOB), Named("t", "zsh"))
+    person = reduce(partial(fold, now=now, policy=Policy()), terminal, Session(Activity.IDLE))
+    heard = {
+        name: Heard(Report.of(ledger, epoch=1, sequence=1, now=now), "{}", {}, bool(name), clients)
+        for name, ledger, clients in [("agent", Session(Activity.IDLE), 2), (SURROUNDINGS, person, 0)]
+    }
+    await world.controller.attachments.record("shop-app", heard, "here", user="")
 
 
 async def a_morning(world, id="w", task=None, **registration):

@@ -4,7 +4,7 @@ import pytest
 
 from idleness import Policy
 from idleness.durations import HOUR
-from tests.page.site import a_dev_server, a_morning, flagged
+from tests.page.site import a_dev_server, a_morning, a_shared_shop, flagged
 from tests.service.processes import eventually
 from tests.service.served import READER
 
@@ -155,7 +155,7 @@ def test_what_is_kept_and_then_what_was_lost_are_shown(site, browser, visit):
     site.run(site.world.controller.admin.record_stop("w", "saved"))
     browser.refresh()
     assert browser.texts("#lost p") == [
-        "Its latest loss was 0s ago, by a stop made outside: a server (`vite`)."
+        "Its latest loss was 0s ago, by a stop made outside: a server (vite)."
     ]
     assert browser.notes(".span.lost") == ["lost by a stop made outside: a server (`vite`)"]
     assert (browser.texts("#kept"), browser.texts("summary .lost")) == ([], ["lost"])
@@ -219,3 +219,15 @@ def test_on_a_phone_no_word_of_a_receipt_is_broken_or_cut_off(site, browser, vis
     """)
     assert {"snapshot", "committed", "owed"} <= {word for word, *_ in words}
     assert [word for word, lines, right in words if lines > 1 or right > 320] == []
+
+
+def test_a_group_and_who_is_connected_show_in_the_list_and_on_each_members_page(site, browser, visit):
+    site.run(a_shared_shop(site.world))
+    visit()
+    browser.lists("#rows small", ["group shop · 2 clients, 1 terminal connected", "group shop"])
+    browser.shows("#rows", "shop-app, of its group, is not idle")
+    browser.click("shop-app")
+    browser.shows("#facts", "group shop · 2 clients, 1 terminal connected")
+    browser.shows("#verdict li", "a person's terminal (zsh)")
+    browser.shows("#verdict", "It sleeps and wakes with the group shop: shop-db (awake).")
+    assert browser.texts("#verdict code") == ["zsh"]

@@ -205,3 +205,16 @@ async def test_the_record_does_not_grow_with_the_sessions_that_are_merely_open(r
     await rig.fleet.sleep("w", force=True)
     assert "result" in await client.prompt("again", "s2")
     assert len(rig.agents) == 2
+
+
+async def test_a_proxy_that_is_stalled_is_said_not_to_answer_and_then_goes_on(rig):
+    await rig.start()
+    await rig.state_becomes("awake")
+    rig.proxy.send_signal(signal.SIGSTOP)
+    try:
+        await rig.fleet.controller.request_sleep("w")
+        await rig.reaches(lambda view: view.unanswered_since)
+        assert "Its proxy is not answering" in (await rig.idleness("why", "w"))[1]
+    finally:
+        rig.proxy.send_signal(signal.SIGCONT)
+    await rig.state_becomes("asleep")

@@ -13,6 +13,8 @@ from pathlib import Path
 import psutil
 import pytest
 
+from tests.forked import outcome
+
 PUPPET = Path(__file__).with_name("puppet.py")
 IDLENESS = str(Path(sys.executable).with_name("idleness"))
 SHELL = "import os; os.login_tty(0); os.execvp('bash', ['bash', '--norc', '--noediting', '+o', 'history'])"
@@ -139,6 +141,7 @@ def test_an_unknown_program_is_frozen_and_a_key_a_resize_or_focus_thaws_it(desk)
 
     desk.start("--idle-after", "500ms")
     frozen()
+    assert "puppet in a terminal" in outcome("status", "--db", desk.folder / "db")[1]
     desk.type(b"one\x1b[Atwo\r")
     desk.shows(THAWED)
     desk.got(b"one\x1b[Atwo\r")

@@ -79,6 +79,6 @@ async def _such_as(fleet: Fleet, found: Sequence[str]) -> str:
 
 async def _listed(fleet: Fleet, found: Sequence[str]) -> str:
     """With their agents, because names in one folder differ only by chance."""
-    agents = {id: explaining.agent(each.agent) for id, each in (await fleet.proxies()).items()}
+    agents = {id: explaining.agent_name(each.agent) for id, each in (await fleet.proxies()).items()}
     named = (f"{id} ({agents[id]})" if agents.get(id) else id for id in found[:_LISTED])
     return plain(", ".join(named)) + ", and more" * (len(found) > _LISTED)

@@ -23,6 +23,7 @@ class AgentStatus:
     """What a sleep would leave running, or has."""
     suspended_for: Duration
     """In all, while it ran."""
+    in_terminal: bool = False
 
     def as_one(self, policy: Policy) -> Session:
         return as_one(self.sessions, self.work, policy)

@@ -123,7 +123,13 @@ class TerminalAgent(Control):
         watcher, sessions = self._witness.watcher, self.monitor.in_brief_with(self._losses())
         name = program_in(self._context.command)
         return AgentStatus(
-            self._state, sessions, self.monitor.work, name, watcher.detached, watcher.suspended_for
+            self._state,
+            sessions,
+            self.monitor.work,
+            name,
+            watcher.detached,
+            watcher.suspended_for,
+            in_terminal=True,
         )
 
     def sessions_to_save(self) -> Json:

@@ -114,9 +114,23 @@ def activity(view: WorkspaceView) -> str | None:
     return "working" if reason.conclusive and reason not in _NO_WORK else "held"
 
 
-def agent(name: str | None) -> str:
+def agent_name(name: str | None) -> str:
     """A package's name loses its scope."""
     return (name or "").rpartition("/")[2]
+
+
+def agent(view: WorkspaceView) -> str:
+    return agent_name(view.agent) + " in a terminal" * view.in_terminal
+
+
+def connected(view: WorkspaceView) -> str:
+    """Who is there now, such as `2 clients, 1 terminal`."""
+    counts = {
+        "client": sum(each.clients for each in view.attachments),
+        "terminal": sum(each.source == "terminal" for each in view.verdict.blockers),
+    }
+    found = (f"{count} {name}{'s' * (count > 1)}" for name, count in counts.items() if count)
+    return ", ".join(found) if view.may_sleep else ""
 
 
 def folder(view: WorkspaceView) -> str:
@@ -310,7 +324,7 @@ def outside(view: WorkspaceView, run: Run) -> str:
 
 def _of_its_processes(view: WorkspaceView) -> Iterator[str]:
     if view.folder and not view.ended:
-        yield f"Its agent {f'is {agent(view.agent)}, in' if view.agent else 'works in'} {folder(view)}."
+        yield f"Its agent {f'is {agent(view)}, in' if view.agent else 'works in'} {folder(view)}."
     if view.memory is not None and _depth(view) is Depth.FROZEN:
         before = f", of {size(view.memory_awake)} when it was awake" if view.memory_awake else ""
         yield f"It still holds {size(view.memory)}{before}."

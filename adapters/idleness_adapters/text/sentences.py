@@ -15,6 +15,7 @@ from idleness.errors import Cause
 from idleness.evidence.leases import Bound, Lapse
 from idleness.losses import Loss
 from idleness.records.runs import Phase, Refusal, Run, Trigger
+from idleness.values import replace
 from idleness_adapters.acp.dialects import dialects
 
 _SOURCES = {
@@ -265,8 +266,8 @@ def outcome(run: Run) -> str:
         why = f"the gates were overridden, though {why}"
     if run.trigger is Trigger.MAX_AWAKE:
         why = f"it reached max_awake; {why}"
-    if run.choice and is_notable(run.choice):
-        why = f"{why}; {choice(run.choice)}"
+    if run.choice and is_notable(run.choice):  # What it did lose is named better below.
+        why = f"{why}; {choice(replace(run.choice, losses=()) if run.lost else run.choice)}"
     if run.lost:
         return "; ".join(filter(None, (why, f"that ended {lost(run.lost)}"))) + _lapsed(run.lapsed)
     return why + _lapsed(run.lapsed)

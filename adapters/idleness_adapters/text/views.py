@@ -180,6 +180,8 @@ class WorkspaceView(Value):
     """When the first of its agents' own timers rings."""
     agent: str | None = None
     folder: str | None = None
+    in_terminal: bool = False
+    """Its agent runs under `idleness term`."""
     memory: int | None = None
     """The bytes that a proxy's agent holds now, if it is on this machine."""
     memory_awake: int | None = None
@@ -273,6 +275,7 @@ class WorkspaceView(Value):
             timer_at=earliest(*workspace.timers(now, policy)),
             agent=proxy.agent if proxy else None,
             folder=proxy.folder if proxy else None,
+            in_terminal=bool(proxy and proxy.in_terminal),
             memory_awake=None if proxy is None or running or ended else proxy.memory_awake,
             bad_labels=seen.bad_labels,
             forced_at=None if ended else forced_at(workspace, now, policy),

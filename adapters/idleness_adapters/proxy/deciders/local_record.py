@@ -117,7 +117,9 @@ class LocalRecord:
 
     async def _mirror(self, status: AgentStatus) -> None:
         folder, detached = self._storage.folder, status.detached[:_MOST_DETACHED]
-        proxy = LocalProxy(self._process, status.agent[:64], folder, self.memory_awake, detached)
+        proxy = LocalProxy(
+            self._process, status.agent[:64], folder, self.memory_awake, detached, status.in_terminal
+        )
         if (facts := (status.sessions, status.suspended_for, proxy)) != self._written:
             suspended = max(0, status.suspended_for - self._suspension_written)
             await self._controller.workspaces.mirror(

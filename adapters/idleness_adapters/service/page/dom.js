@@ -11,6 +11,9 @@ function el(tag, attributes, ...children) {
   return node;
 }
 
+// Our sentences put a program or a command between backticks.
+const prose = (sentence) => sentence.split(/`([^`]+)`/).map((each, place) => (place % 2 ? el("code", {}, each) : each));
+
 function table(headings, rows, kind) {
   const line = (tag, cells) => el("tr", {}, cells.map((cell) => el(tag, {}, cell)));
   return el("table", { class: kind }, el("thead", {}, line("th", headings)),

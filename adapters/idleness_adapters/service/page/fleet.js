@@ -58,9 +58,10 @@ function drawRows(fleet, heading) {
     const each = fleet.rows.find((row) => row.id === id);
     const name = link({ id }, {}, id);
     if (!each) return [name, "", "", "", "no longer in this list"];
-    const about = [each.name, each.group && `group ${each.group}`, each.agent, each.folder].filter(Boolean).join(" · ");
+    const about = [each.name, each.group && `group ${each.group}`, each.agent, each.folder,
+      each.connected && `${each.connected} connected`].filter(Boolean).join(" · ");
     return [[name, about && el("small", {}, about)], pill(each.activity ?? each.condition), each.for,
-      measured ? each.memory : each.slept, [each.flagged && el("b", { class: "flag" }, "Needs attention: "), each.why,
+      measured ? each.memory : each.slept, [each.flagged && el("b", { class: "flag" }, "Needs attention: "), prose(each.why),
         each.losses > 0 && el("small", { class: "losses" }, `Stops that have lost something: ${each.losses}`)]];
   });
   const list = table(["Workspace", "State", "For", measured ? "Memory" : "Slept", "Why"], rows, "workspaces");

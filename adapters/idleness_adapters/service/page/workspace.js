@@ -12,8 +12,9 @@ function newTimeline() {
 
 function drawWorkspace(workspace) {
   document.title = plain(`${workspace.id} · idleness`);
-  const paragraphs = (sentences) => sentences.map((each) => el("p", {}, each));
-  const facts = [workspace.name, workspace.group && `group ${workspace.group}`, `sleeps: ${workspace.sleeps}`, `slept ${workspace.slept}`,
+  const paragraphs = (sentences) => sentences.map((each) => el("p", {}, prose(each)));
+  const facts = [workspace.name, workspace.group && `group ${workspace.group}`,
+    workspace.connected && `${workspace.connected} connected`, `sleeps: ${workspace.sleeps}`, `slept ${workspace.slept}`,
     ...Object.entries(workspace.labels).map((label) => label.join("="))];
   fill($("title"), workspace.id, [workspace.condition, workspace.activity].map((word) => word && [" ", pill(word)]));
   fill($("facts"), facts.filter(Boolean).join(" · "));
@@ -22,7 +23,7 @@ function drawWorkspace(workspace) {
     fill($(id), heading && el("h2", {}, heading), paragraphs(workspace[id]));
   }
   fill($("verdict"), el("p", { class: "lead" }, workspace.verdict || workspace.state),
-    el("ul", {}, workspace.blockers.map((each) => el("li", {}, each))),
+    el("ul", {}, workspace.blockers.map((each) => el("li", {}, prose(each)))),
     paragraphs(workspace.remarks), workspace.verdict && el("p", { class: "quiet" }, workspace.state));
 
   const { spans, knownSince } = workspace.timeline;
@@ -36,7 +37,7 @@ function drawWorkspace(workspace) {
 function runDetails(run) {
   return el("details", { "data-key": run.id },
     el("summary", {}, el("span", { class: "quiet" }, clock(run.at, 1000)), " ", el("strong", {}, run.title), " ",
-      pill(run.phase), " ", run.lost && [pill("lost"), " "], run.outcome),
+      pill(run.phase), " ", run.lost && [pill("lost"), " "], prose(run.outcome)),
     run.receipts.length > 0 && table(["Step", "Status", "Took", "Rested on"], run.receipts, "receipts"),
     el("p", { class: "quiet" }, `Run ${run.id}`));
 }
