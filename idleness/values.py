@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from functools import cache
 from hashlib import blake2b
-from typing import TYPE_CHECKING, Any, Self
+from typing import TYPE_CHECKING, Any, Literal, Self
 
 from pydantic import ConfigDict, TypeAdapter
 from pydantic.alias_generators import to_camel
@@ -37,8 +37,8 @@ class Value:
         """The stored form. It spells out defaults, so that a later default cannot change its meaning."""
         return _adapter(type(self)).serializer.to_json(self).decode()
 
-    def to_dict(self) -> dict[str, Any]:
-        plain: dict[str, Any] = _adapter(type(self)).dump_python(self, mode="json")
+    def to_dict(self, mode: Literal["json", "python"] = "json") -> dict[str, Any]:
+        plain: dict[str, Any] = _adapter(type(self)).dump_python(self, mode=mode)
         return plain
 
 

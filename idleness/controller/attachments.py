@@ -12,7 +12,7 @@ from idleness.evidence.ledger import fold
 from idleness.evidence.reports import Report, fold_report
 from idleness.evidence.session import Activity, Session
 from idleness.evidence.session import Heard as Reporter
-from idleness.records.attachments import MAX_ATTACHMENTS, SURROUNDINGS, Attachment, session_of
+from idleness.records.attachments import MAX_ATTACHMENTS, MAX_SAVED, SURROUNDINGS, Attachment, session_of
 from idleness.records.runs import Kind, Trigger
 from idleness.records.states import State
 from idleness.records.workspace import Workspace
@@ -20,7 +20,6 @@ from idleness.signals import AgentEnded
 from idleness.values import replace
 
 MAX_ALIASES = 64
-MAX_SAVED = 2**18
 
 
 @dataclass(frozen=True, slots=True)

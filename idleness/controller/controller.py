@@ -202,6 +202,10 @@ class SleepController:
         """Call `listener` with each run that this controller ends. It must not block."""
         self._repo.on_run.append(listener)
 
+    def policy_of(self, workspace: Workspace) -> Policy:
+        """Ours, with its own settings."""
+        return self._repo.policy_of(workspace)
+
     def abilities(self, runtime: str) -> Abilities:
         return self._repo.abilities(runtime)
 

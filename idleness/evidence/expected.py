@@ -1,12 +1,15 @@
 """Processes that come into a workspace from outside, and that its service can account for."""
 
-from collections.abc import Collection, Sequence
+import re
+from collections.abc import Collection
 from dataclasses import dataclass
+from itertools import pairwise
 
 from idleness.durations import SECOND, Instant
-from idleness.evidence.processes import Process, program_in, words_in
+from idleness.evidence.processes import Process, Processes, eldest_first, line_of
 from idleness.values import Value
 
+_BETWEEN_COMMANDS = re.compile(r"^\S*sh -\w*c |\d?[<>]|[;&|]")
 _TO_LAUNCH = 10 * SECOND
 """A proxy's agent may be born this long after the proxy has spoken, since an exec or a login takes time."""
 
@@ -19,27 +22,46 @@ class Expected(Value):
     """When each proxy outside it, such as an `idleness run --server`, last reported on it."""
 
 
-def accounted_for(arrivals: Collection[Process], rest: Sequence[Process], expected: Expected) -> set[int]:
-    """Of the `arrivals`, which an exec or a login with no terminal began, and of the `rest`, eldest first."""
-    checks = {each.pid for each in arrivals if any(_runs(each, check) for check in expected.checks)}
-    fed = [each for each in arrivals if each.stdio[0] and each.pid not in checks]
+def accounted_for(arrivals: Collection[Process], processes: Processes, expected: Expected) -> set[int]:
+    """Of the `arrivals`, which an exec or a login with no terminal began, and of their descendants."""
+    whole = {each.pid for each in arrivals if any(_runs(each, check) for check in expected.checks)}
+    fed = [each for each in arrivals if each.stdio[0] and each.pid not in whole]
+    parents = {pid: each.parent for pid, each in processes.items()}
+    if inside := {
+        pid for each in processes.values() if _is_a_proxy(each) for pid in line_of(each.pid, parents)
+    }:
+        # What reports is in here itself, so no other arrival is its agent. It sees its own descendants.
+        whole |= {each.pid for each in fed if each.pid in inside and expected.proxies}
+        fed = []
     agents = {each.pid: each for each in _agents_among(fed, expected.proxies)}
-    for each in rest:
-        if each.parent in checks:
-            checks.add(each.pid)
+    for each in eldest_first(processes):
+        if each.parent in whole:
+            whole.add(each.pid)
         elif (parent := agents.get(each.parent)) and not _is_a_command(each, parent):
             agents[each.pid] = each
-    return checks | agents.keys()
+    return whole | agents.keys()
 
 
 def _runs(process: Process, check: str) -> bool:
     """A script has its interpreter before it, and a shell may have become the last command of its line."""
-    arguments, words = process.arguments, words_in(check)
-    if process.runs_a_script:
-        arguments = arguments[-1].split()
-    elif process.program not in words and "/" in "".join(arguments[1:2]):
-        arguments = arguments[1:]
-    return {program_in(arguments), *words_in(" ".join(arguments[1:]))} <= {*words}
+    arguments = process.arguments
+    has_an_interpreter = "/" in "".join(arguments[1:2])
+    forms = (
+        arguments,
+        arguments[1:] if has_an_interpreter else arguments,
+        arguments[-1:] if process.runs_a_script else arguments,
+    )
+    commands = [_plain(each) for each in (check, *_BETWEEN_COMMANDS.split(check))]
+    return any(_plain(" ".join(each)) in commands for each in forms)
+
+
+def _plain(command: str) -> list[str]:
+    return [word.strip("'\"").rpartition("/")[2] for word in command.split()]
+
+
+def _is_a_proxy(process: Process) -> bool:
+    words = pairwise(_plain(" ".join(process.arguments[:4])))
+    return any(each in (("idleness", "run"), ("idleness_adapters", "run")) for each in words)
 
 
 def _agents_among(fed: Collection[Process], proxies: Collection[Instant]) -> Collection[Process]:

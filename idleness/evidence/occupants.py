@@ -7,7 +7,7 @@ rest came in by an exec, a login or a terminal, or was left by an agent. In doub
 from collections.abc import Collection, Iterator
 from dataclasses import dataclass, field
 
-from idleness.durations import MINUTE, SECOND
+from idleness.durations import MINUTE, SECOND, Instant
 from idleness.evidence.expected import Expected, accounted_for
 from idleness.evidence.processes import Process, Processes, Survey, eldest_first, line_of
 from idleness.evidence.roles import Origin, Purpose, Roles
@@ -55,14 +55,20 @@ def occupants_in(
     ours = {pid for look in looks for pid in line_of(look, parents)} - {_INIT}
     theirs = [each for each in _brought_in(survey, left) if each.pid not in ours]
     arrivals = [each for each in theirs if _has_come_in_with_no_terminal(each, processes)]
-    excused = accounted_for(arrivals, theirs, expected)
+    excused = accounted_for(arrivals, processes, expected)
+    scripts = {each.pid: each for each in theirs if each.awaits_commands}
+
+    def began_at(command: Process) -> Instant:
+        """A script that is piped to a shell is one piece of work, however short its steps."""
+        return scripts.get(command.parent, command).usage.born_at
+
     for each in (each for each in theirs if each.pid not in excused):
         if each.awaits_commands and each.terminal:
             found.roles.shells.add(each.pid)
         if each.awaits_commands or each.program.startswith(_CONDUITS):
             if _is_connected(each, processes):
                 found.roles.jobs[each.pid] = _origin(each, Purpose.TERMINAL)
-        elif not each.terminal and survey.at - each.usage.born_at < BRIEF:
+        elif not each.terminal and survey.at - began_at(each) < BRIEF:
             found.undecided.add(each.pid)
         else:
             found.roles.jobs[each.pid] = _origin(each, Purpose.COMMAND)
@@ -106,7 +112,7 @@ def _is_a_service(process: Process, parent: Process | None, init: Process | None
     is_early = process.usage.born_at - init.usage.born_at < START_UP
     if parent is None:  # An exec, unless the containers of a pod see each other.
         return process.program == "kthreadd" or (init.program == "pause" and is_early)
-    if parent.program.startswith(_LOGINS):
+    if parent.program.startswith(_LOGINS) and (parent is not init or process.program.startswith(_LOGINS)):
         return process.program.startswith(_LOGINS) and process.session == parent.session
     if parent is not init or process.session == init.session or process.is_a_unit:
         return True
@@ -118,7 +124,7 @@ def _is_a_service(process: Process, parent: Process | None, init: Process | None
     is_a_daemon = (
         process.session == process.pid or process.folder == "/"
     )  # What `command &` leaves is neither.
-    return is_early and serves and is_a_daemon
+    return is_early and is_a_daemon and (serves or process.is_anothers)
 
 
 def _has_come_in_with_no_terminal(process: Process, processes: Processes) -> bool:

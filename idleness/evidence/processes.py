@@ -41,6 +41,8 @@ class Process:
     terminal: str | None = None
     typed_at: Instant | None = None
     """When its terminal last had input, if it ever has."""
+    is_anothers: bool = False
+    """Its user is not ours, and we may not see what it has open."""
     is_a_unit: bool = False
     """systemd has started it."""
     from_outside: bool = False

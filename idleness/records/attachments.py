@@ -8,6 +8,8 @@ from idleness.evidence import occupants
 from idleness.values import Value
 
 MAX_ATTACHMENTS = 16
+MAX_SAVED = 2**18
+"""Characters, for each agent."""
 SURROUNDINGS = ""
 """In place of an agent's name: all else that a resident sees."""
 

@@ -67,6 +67,9 @@ def named(*more, **how):
         ([process(20, 1, 19, "vite", 3 * SECOND, listens=True, from_outside=True)], ["server vite"]),
         ([process(20, 1, 19, "vite", 3 * SECOND, listens=True, folder="/work")], ["server vite"]),
         ([process(20, 1, 19, "mongod --fork", 3 * SECOND, listens=True, folder="/")], []),
+        ([process(20, 1, 20, "redis-server", 3 * SECOND, is_anothers=True)], []),
+        ([process(20, 1, 19, "make", 3 * SECOND, is_anothers=True)], ["job make"]),
+        ([process(20, 0, 20, "bash -s"), process(21, 20, 20, "psql", HOUR)], ["job psql"]),
         ([LOGIN], []),
         ([LOGIN, process(21, 20, 21, "-zsh", terminal=PTY)], ["terminal zsh"]),
         ([LOGIN, process(21, 20, 21, "rsync --server")], ["job rsync"]),
@@ -86,6 +89,11 @@ def test_an_entrypoint_that_is_a_prompt_is_a_persons(typed_at, expected):
         survey, occupants_in(survey, [], (), Expected()).roles, {SESSION: Session()}
     )
     assert sorted(f"{each.source} {each.program}" for each in jobs.running.values()) == expected
+
+
+def test_an_sshd_that_is_the_entrypoint_has_services_as_well_as_logins():
+    login = process(20, 1, 20, "sshd: zoe"), process(21, 20, 21, "rsync --server")
+    assert named(process(1, 0, 1, "sshd -D", 0), *login) == ["job rsync"]
 
 
 def test_what_an_agent_answers_for_is_not_counted_twice_and_what_has_left_it_is_counted():
@@ -123,6 +131,12 @@ SPOKE_AT = HOUR * 3 // 4
         ([AGENT[0], fed(30, 0, 30, "psql", 4)], [SPOKE_AT, SECOND], ["job npx", "job psql"]),
         ([AGENT[0], fed(30, 0, 30, "codex", 4)], [SPOKE_AT] * 2, []),
         ([*AGENT, process(30, 22, 30, "make"), process(31, 30, 30, "cc")], [SPOKE_AT], ["job make"]),
+        (
+            [process(20, 2, 1, "python /bin/idleness run"), fed(30, 0, 30, "psql", 4)],
+            [SPOKE_AT],
+            ["job psql"],
+        ),
+        ([fed(20, 0, 20, "python /bin/idleness run", 1), process(21, 20, 21, "sh -c guard")], [SPOKE_AT], []),
         ([*AGENT, process(30, 24, 24, "vite", listens=True)], [SPOKE_AT], ["server vite"]),
     ],
 )
@@ -141,6 +155,9 @@ def test_only_its_own_agent_and_helpers_are_left_to_a_proxy_outside(more, proxie
         ("curl -f localhost", "wget localhost", True),
         ("make -q", ["sh", "-c", "make -q"], False),
         ("make -q", ["sh", "-c", "make all"], True),
+        ("make healthcheck", "make", True),
+        ("python healthcheck.py", "python -", True),
+        ("sh -c curl -f 'localhost' >/dev/null 2>&1", "curl -f localhost", False),
     ],
 )
 def test_a_health_check_is_no_work_however_long_it_takes(check, command, is_work):

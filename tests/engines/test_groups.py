@@ -15,7 +15,7 @@ NOT_READY_AT_FIRST = 'rm -f /data/ready; trap "exit 0" TERM; sleep inf & wait'
 
 
 def test_an_app_and_its_database_sleep_and_wake_together(fleet, engine, name):
-    app, db, settings = f"{name}-app", f"{name}-db", {"idle-after": "2s"}
+    app, db, settings = f"{name}-app", f"{name}-db", {"idle-after": "2s", "recheck": "1s"}
     for id in app, db:
         if isinstance(engine, Docker):
             engine.create(id, f"--label=com.docker.compose.project={name}", settings=settings)

@@ -20,10 +20,11 @@ pytestmark = pytest.mark.engines
 
 SERVICES = """
 mkdir -p /var/spool/cron/crontabs; echo '* * * * * sleep 50' >/var/spool/cron/crontabs/root; crond
-httpd -p 127.0.0.1:8080 -h /; (while :; do timeout 1 md5sum /dev/zero; sleep 9; done) &
+httpd -p 127.0.0.1:8080 -h /; httpd -p 127.0.0.1:8081 -h /data -u 1000
+(while :; do timeout 1 md5sum /dev/zero; sleep 9; done) &
 trap 'exit 0' TERM; sleep inf & wait
 """
-"""Two daemons that leave their session, and a supervisor with a busy child."""
+"""Daemons that leave their session, one of them another user's, and a supervisor with a busy child."""
 HOST_PROGRAMS = [f"--volume={each}:{each}:ro" for each in ("/usr", "/lib", "/lib64")]
 CHECK = "true && sleep 5"
 """It is slow, and nearly always running."""
@@ -84,7 +85,7 @@ def test_a_build_in_a_detached_tmux_holds_it_and_so_does_a_server_from_its_first
 
     engine.sh(name, "kill $(cat /data/server); /usr/bin/tmux send-keys C-c")
     run = eventually(lambda: (run := service.sleep(name)).get("phase") == "completed" and run)
-    assert (run["depth"], run["choice"]["losses"]) == ("frozen", ["shell"])
+    assert (run["depth"], service.view(name)["choice"]["losses"]) == ("frozen", ["shell"])
 
 
 @pytest.mark.parametrize("engine", ["docker"], indirect=True)
@@ -107,19 +108,20 @@ def test_beside_a_proxy_outside_another_exec_and_its_agents_build_hold_it(servic
 
 @pytest.mark.parametrize(
     ("engine", "mount"),
-    [
-        ("podman", "--volume={}/src:/src:O"),
-        ("podman", f"--mount=type=image,source={images.BUSYBOX},destination=/src,rw=true"),
-        ("kubernetes", None),
-    ],
-    ids=["podman-overlay", "podman-image", "kubernetes-home"],
+    [("podman", "overlay"), ("podman", "image"), ("kubernetes", None)],
     indirect=["engine"],
 )
 def test_no_stop_loses_a_folder_that_is_not_on_lasting_storage(service, engine, name, tmp_path, mount):
     folder = "/src" if mount else "/tmp"
-    if mount:
+    if mount == "overlay":
         (tmp_path / "src").mkdir()
-        engine.create(name, mount.format(tmp_path), "--workdir=/src")
+        engine.create(name, f"--volume={tmp_path}/src:/src:O", "--workdir=/src")
+    elif mount == "image":  # Docker's command line cannot ask for one.
+        volume = {"Source": images.BUSYBOX, "Destination": folder, "ReadWrite": True}
+        spec = {"name": name, "image": images.BUSYBOX, "work_dir": folder, "image_volumes": [volume]}
+        labelled = spec | {"labels": {"idleness.enable": "true"}, "stop_timeout": 0}
+        engine.api.post("/v4.0.0/libpod/containers/create", json=labelled).raise_for_status()
+        engine.start(name)
     else:
         engine.create(name, pod=cluster.pod_spec(env=[{"name": "HOME", "value": folder}]))
     service.shows(name, notKept=folder, cause="folder_not_kept")

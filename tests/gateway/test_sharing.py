@@ -92,3 +92,72 @@ async def test_a_read_only_ticket_neither_acts_nor_wakes(fleet, asleep):
     await client.prompt("again")
     await until(lambda: watcher.told[-2:] == ["again", "heard again"])
     assert "session/cancel" not in fleet.agent.methods
+
+
+WATCHER = "/v1/workspaces/w/acp?agent=watcher"
+
+
+async def test_after_a_stop_a_session_still_belongs_to_its_agent_and_keeps_its_mode(fleet):
+    first = await fleet.start()
+    await first.set_option("mode", "read-only")
+    await fleet.sleep()
+    second = await fleet.come_back(path=WATCHER)
+    for client in second, first, second:
+        assert "result" in await client.prompt("again")
+        assert (fleet.agent.name, fleet.agent.prompted_with[-1][1]["mode"]) == ("agent", "read-only")
+        await fleet.sleep()
+
+
+async def test_a_client_that_has_a_session_with_one_agent_cannot_open_anothers_there(fleet):
+    await fleet.start()
+    second = await fleet.start(path=WATCHER)
+    refusal = await second.answer(second.ask("session/resume", sessionId="s1", cwd="/work", mcpServers=[]))
+    assert ("another agent" in refusal["error"]["message"], fleet.agent.requests("session/resume")) == (
+        True,
+        [],
+    )
+
+
+async def test_loads_and_a_prompt_take_turns_so_that_each_client_gets_its_own_updates(fleet):
+    first, tabs = await fleet.start(), [await fleet.greeted() for _ in range(2)]
+    fleet.script.on["session/load"] = lambda *_: None
+    hub = fleet.tenants[0].hub
+    loads = [each.ask("session/load", sessionId="s1", cwd="/work", mcpServers=[]) for each in tabs]
+    await until(lambda: len(hub._held) == 1)
+    turn = first.start_prompt("live")
+    await until(lambda: len(hub._held) == 2)
+    for count in 1, 2:
+        load = await fleet.agent.expect("session/load", count)
+        fleet.agent.replay("s1")
+        fleet.agent.send(id=load["id"], result={})
+    await first.answer(turn)
+    assert first.told == ["heard hello", "heard live"]
+    for tab, load in zip(tabs, loads, strict=True):
+        await tab.answer(load)
+        await tab.expect("_idleness/turn_ended")
+        assert tab.told == ["hello", "heard hello", "live", "heard live"]
+
+
+async def test_no_reconnect_undoes_a_logout(fleet):
+    first = await fleet.greeted()
+    await first.call("authenticate", methodId="api-key", _meta={"key": "K"})
+    await first.new_session()
+    await first.prompt("hello")
+    await (await fleet.greeted()).call("logout")
+    fleet.boxes.cut_execs()
+    await first.prompt("after a cut")
+    await fleet.sleep()
+    await first.prompt("after a stop")
+    assert [each.methods.count("authenticate") for each in fleet.boxes.agents] == [1, 0]
+
+
+async def test_each_of_an_editors_folders_has_its_own_paths(fleet):
+    client, folders = await fleet.greeted(), ["/Users/a/app", "/Users/a/app/web", "/Users/a/other"]
+    for folder in folders:
+        await client.new_session(cwd=folder)
+    opened = [each["params"]["cwd"] for each in fleet.agent.requests("session/new")]
+    assert opened == ["/work", "/work/web", "/work"]
+    for number, (ours, theirs) in enumerate(zip(opened, folders, strict=True), 1):
+        params = {"sessionId": f"s{number}", "path": f"{ours}/README.md"}
+        fleet.agent.send(id=number, method="fs/read_text_file", params=params)
+        assert (await client.expect("fs/read_text_file", number))["params"]["path"] == f"{theirs}/README.md"

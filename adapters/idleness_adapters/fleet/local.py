@@ -208,7 +208,7 @@ class LocalFleet(Fleet):
         """
         workspace = await self._owned(id)
         if within is None:
-            policy = self.controller.policy.overridden(workspace.registration.policy)
+            policy = self.controller.policy_of(workspace)
             return await self._wake_patiently(id, self._clock.now() + policy.runtime_timeout)
         asked_at = self._clock.now()
         return await self.until_awake(await self.controller.request_wake(id), asked_at, within)

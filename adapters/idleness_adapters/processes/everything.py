@@ -36,10 +36,11 @@ def _placed(process: Process, inits_variables: Mapping[str, str], inits_group: s
         terminal = f"/dev/pts/{os.minor(device)}"
         process = replace(process, terminal=terminal, typed_at=_typed_at(terminal))
     if process.parent == 1:
-        group, variables = _read(process.pid, "cgroup"), _variables(process.pid)
+        group, variables, folder = _read(process.pid, "cgroup"), _variables(process.pid), _folder(process.pid)
         process = replace(
             process,
-            folder=_folder(process.pid),
+            folder=folder,
+            is_anothers=folder is None,
             is_a_unit=group != inits_group and "/system.slice/" in group and ".service" in group,
             from_outside=any(
                 each not in ("", "dumb", inits_variables.get(name)) for name, each in variables.items()

@@ -35,7 +35,7 @@ async def _serve(socket: Path, folder: str) -> None:
         return ChildLauncher(join.command, Path(join.folder or folder), variables, stderr=last_words.take)
 
     def home(join: Join, named: str) -> str | None:
-        return None if Path(named).is_dir() else join.folder or folder
+        return None if os.path.isdir(named) else join.folder or folder  # noqa: PTH112 (`Path` can raise.)
 
     clock = SystemClock()
     resident = Resident(

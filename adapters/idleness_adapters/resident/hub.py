@@ -9,7 +9,7 @@
 """
 
 import asyncio
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from typing import NamedTuple
 
 from idleness import Clock
@@ -19,6 +19,7 @@ from idleness_adapters.acp.conversation.conversation import Conversation
 from idleness_adapters.acp.conversation.sessions import SessionState
 from idleness_adapters.acp.frames import encode, members, parse
 from idleness_adapters.acp.jsonrpc import (
+    INVALID_REQUEST,
     PARSE_ERROR,
     Id,
     Json,
@@ -51,8 +52,11 @@ from idleness_adapters.resident.saved import Saved
 from idleness_adapters.resident.seats import Outlet, Seat, Seats
 
 MOST_CLIENTS = 64
+_LONGEST_END = 2**14
+_REOPENS = methods.LOAD, methods.RESUME
 _ENDED = ("completed", "failed", "cancelled")
 _LOST = "the workspace or its resident was restarted, so nobody knows how this ended"
+_ELSEWHERE = "another agent of this workspace has that session: open it on a connection of its own"
 
 
 class _Asked(NamedTuple):
@@ -63,6 +67,7 @@ class _Asked(NamedTuple):
     method: str
     session: str | None
     choices: joining.Chosen | None
+    paths: Paths | None
 
 
 class Hub(Link):
@@ -83,7 +88,10 @@ class Hub(Link):
         """The agent's open requests, by the id that clients see. No two residents show the same one."""
         self._turn_of: dict[str, Seat] = {}
         self._history_from: dict[str, int] = {}
+        self._held: list[tuple[Seat, Json]] = []
+        """What waits for the end of a replay, which cannot be told from a turn or from another replay."""
         self._reading = True
+        self.is_another_agents: Callable[[str], bool] = lambda _: False
         self.before_answer: Callable[[SessionState], None] = lambda _: None
 
     # Clients
@@ -101,11 +109,12 @@ class Hub(Link):
         seat.returns, seat.read_only, seat.moved_at = hello.returns, read_only, self._clock.now()
         for session, params in hello.sessions.items():
             seat.sessions.setdefault(session, seat.cursor)
-            self._notice_folder(seat, params)
+            seat.paths[session] = self._paths_for(seat, params)
         if not read_only:
-            joining.take_secrets(self.conversation, hello, seat.paths)
+            joining.take_secrets(self.conversation, hello, seat)
         answered = {id for each in self.log.since(seat.cursor) if each.to == seat.name for id in each.answers}
         answered |= {each.id for each in self._asked.values() if each.seat is seat}
+        answered |= {id_of(message) for sender, message in self._held if sender is seat}
         for number, id in hello.open if knows_all else ():
             if number <= seat.received and id not in answered:
                 self._answer(seat, error(id, _LOST))
@@ -135,9 +144,7 @@ class Hub(Link):
         if value is None and frame.strip():
             self._answer(seat, error(None, "that message is not JSON", PARSE_ERROR))
         for message in members(value):  # A batch is taken apart, since its members may go different ways.
-            passed = self._request(seat, message) if "method" in message else self._reply(seat, message)
-            if passed is not None:
-                self._proxy.frames([frame if passed is value else encode(passed)])
+            self._take(seat, message, frame if message is value else None)
         self.deliver()
 
     def prompted(self, id: Id) -> None:
@@ -157,7 +164,7 @@ class Hub(Link):
         for shown, (id, entry) in list(self._awaited.items()):
             seat = self.seats.by_name.get(entry.to or "")
             if not (entry.asks or (seat and seat.may_answer(self._clock.now()))):
-                del self._awaited[shown]
+                self.log.settle(self._awaited.pop(shown)[1])
                 self._proxy.frames([encode(error(id, "the client has gone"))])
         self.deliver()
 
@@ -205,17 +212,43 @@ class Hub(Link):
 
     # From a client
 
+    def _take(self, seat: Seat, message: Json, frame: bytes | None = None) -> None:
+        if "method" in message and self._must_wait(message):
+            return self._held.append((seat, message))
+        passed = self._request(seat, message) if "method" in message else self._reply(seat, message)
+        if passed is not None:
+            self._proxy.frames([frame if frame and passed is message else encode(passed)])
+
+    def _must_wait(self, message: Json) -> bool:
+        session = session_id(message)
+        if message["method"] in (*_REOPENS, methods.PROMPT) and self._open_request(_REOPENS, session):
+            return True
+        return any(session_id(each) == session for _, each in self._held)
+
+    def _take_held(self) -> None:
+        held, self._held = self._held, []
+        for seat, message in held:
+            self._take(seat, message)
+        self.deliver()
+
+    def _open_request(self, kinds: Collection[str], session: str | None) -> _Asked | None:
+        asked = self._asked.values() if session else ()
+        return next((each for each in asked if each.session == session and each.method in kinds), None)
+
     def _request(self, seat: Seat, message: Json) -> Json | None:
         method, id = message["method"], id_of(message)
         if method in methods.OPENS:
-            self._notice_folder(seat, part(message, "params"))
-        if seat.paths:
-            message = seat.paths.inward(message)
+            named = session_id(message) if method in _REOPENS else None
+            seat.paths[None] = seat.paths[named] = self._paths_for(seat, part(message, "params"))
+        message = seat.inward(message, None if method in methods.OPENS else session_id(message))
         params, session = part(message, "params"), self.conversation.session_of(message)
         if method == methods.CANCEL_REQUEST:
             its = id_of(params, "requestId")
             ours = [key for key, each in self._asked.items() if each.seat is seat and each.id == its]
             return {**message, "params": {**params, "requestId": ours[0]}} if ours else None
+        if not session and method in methods.OPENS and self.is_another_agents(session_id(message) or ""):
+            self._answer(seat, error(id, _ELSEWHERE, INVALID_REQUEST))
+            return None
         shared = bool(session) and any(
             each is not seat and session and session.id in each.sessions for each in self.seats.present
         )
@@ -225,9 +258,10 @@ class Hub(Link):
             if "id" in message:
                 self._answer(seat, answer)
             return None
-        if session and method in (methods.LOAD, methods.RESUME) and "id" in message:
+        if session and method in _REOPENS and "id" in message:
             wants_history = joining.wants_history(message)
-            if seat.read_only or not joining.needs_agent(self.conversation, session, message):
+            is_prompted = self._open_request([methods.PROMPT], session.id)
+            if seat.read_only or is_prompted or not joining.needs_agent(self.conversation, session, message):
                 self._reopen(seat, message, wants_history=wants_history)
                 return None
             self._history_from[session.id] = self.log.last if wants_history else 0
@@ -236,8 +270,8 @@ class Hub(Link):
         if "id" not in message:
             return message
         ours_id = id_like(id) if id in self._asked else id
-        chosen = joining.chosen_in(session) if session and method in (methods.LOAD, methods.RESUME) else None
-        self._asked[ours_id] = _Asked(seat, id, method, name, chosen)
+        chosen = joining.chosen_in(session) if session and method in _REOPENS else None
+        self._asked[ours_id] = _Asked(seat, id, method, name, chosen, seat.paths.get(None))
         if name and "prompt" in params:
             self._turn_of[name] = seat
             for block in parts(params, "prompt") if self.conversation.setup.version == 1 else ():
@@ -251,7 +285,7 @@ class Hub(Link):
         if entry is None or seat.read_only or entry.to not in (None, seat.name):
             return None
         self._withdraw(shown, but=seat.name)
-        return {**(seat.paths.inward(answer) if seat.paths else answer), "id": id}
+        return {**seat.inward(answer, entry.session), "id": id}
 
     def _reopen(self, seat: Seat, request: Json, *, wants_history: bool) -> None:
         """From the log, because the agent need not hear of it, or would be disturbed in mid-turn."""
@@ -278,13 +312,19 @@ class Hub(Link):
                 if entry.asks and entry.session == session:
                     self.log.add(Entry(entry.frame, to=seat.name, end=entry.frame))
 
-    def _notice_folder(self, seat: Seat, params: Json) -> None:
-        if (theirs := text(params, "cwd")) and (ours := self._home(theirs)):
-            seat.paths = Paths(theirs, ours)
+    def _paths_for(self, seat: Seat, params: Json) -> Paths | None:
+        """A folder under one that is translated already is that project's subfolder."""
+        theirs = text(params, "cwd")
+        if not (theirs and (ours := self._home(theirs))):
+            return None
+        return next(
+            (each for each in seat.paths.values() if each and each.covers(theirs)), Paths(theirs, ours)
+        )
 
     def _answer(self, seat: Seat, answer: Json, brief: Json | None = None) -> None:
-        frame = encode(answer)
-        end = encode(brief) if brief else frame
+        frame = end = encode(answer)
+        if brief or len(frame) > _LONGEST_END:
+            end = encode(brief or error(id_of(answer), "the answer was too long to keep until it was read"))
         self.log.add(Entry(frame, to=seat.name, answers=(id_of(answer),), end=end, may_be_stored=bool(brief)))
 
     def _make_room(self) -> None:
@@ -297,6 +337,8 @@ class Hub(Link):
     def _agent_answered(self, answer: Json) -> None:
         if (asked := self._asked.pop(id_of(answer), None)) is None:
             return
+        if self._held:
+            asyncio.get_running_loop().call_soon(self._take_held)  # Not now, from within the proxy.
         answer, given, brief = {**answer, "id": asked.id}, part(answer, "result"), None
         session = self.conversation.sessions.get(text(given, "sessionId") or asked.session or "")
         if asked.method == methods.PROMPT and asked.session and self.conversation.setup.version == 1:
@@ -314,6 +356,7 @@ class Hub(Link):
             if asked.method == methods.NEW:
                 self._history_from[session.id] = self.log.last
             self._open_for(asked.seat, session.id)
+            asked.seat.paths[session.id] = asked.paths
             self.log.saw(session.id, self.log.last)
             if asked.choices:
                 answer["result"] = given | joining.owed_again(session, asked.choices)
@@ -346,9 +389,8 @@ class Hub(Link):
                 self._withdraw(shown)
             return
         entry = Entry(frame, session, is_history=message["method"] == "session/update")
-        for asked in self._asked.values():
-            if asked.method in (methods.LOAD, methods.RESUME) and asked.session == session:
-                entry.to = asked.seat.name  # It is a replay, which the others have had.
+        if reopening := self._open_request(_REOPENS, session):
+            entry.to = reopening.seat.name  # It is a replay, which the others have had.
         update = part(params, "update")
         if update.get("status") in _ENDED and (call := text(update, "toolCallId")):
             final = session_update(
@@ -361,6 +403,7 @@ class Hub(Link):
 
     def _withdraw(self, shown: Id, but: str | None = None) -> None:
         _, entry = self._awaited.pop(shown)
+        self.log.settle(entry)
         cancel = encode(notification(methods.CANCEL_REQUEST, {"requestId": shown}))
         self.log.add(Entry(cancel, entry.session, entry.to, but, asks=True, end=cancel))
 
@@ -374,6 +417,8 @@ class Hub(Link):
         self._turn_of.pop(session, None)
         for each in self._history_from, *(seat.sessions for seat in self.seats.by_name.values()):
             each.pop(session, None)
+        for seat in self.seats.by_name.values():
+            seat.paths.pop(session, None)
 
     def _gap_notice(self, session: str) -> list[Json]:
         sentence = "Part of this thread is not shown. Open it again when the agent is idle to see all of it."

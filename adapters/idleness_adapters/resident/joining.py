@@ -8,14 +8,14 @@ from idleness_adapters.acp.conversation.choices import Setting
 from idleness_adapters.acp.conversation.conversation import Conversation
 from idleness_adapters.acp.conversation.sessions import SessionState, Stage
 from idleness_adapters.acp.jsonrpc import INVALID_REQUEST, Json, error, id_of, part, result, session_update
-from idleness_adapters.resident.paths import Paths
 from idleness_adapters.resident.protocol import Hello
+from idleness_adapters.resident.seats import Seat
 
 Chosen: TypeAlias = dict[Setting, Any]
 _TERMS = "cwd", "mcpServers", "additionalDirectories"
 
 
-def take_secrets(conversation: Conversation, hello: Hello, paths: Paths | None) -> None:
+def take_secrets(conversation: Conversation, hello: Hello, seat: Seat) -> None:
     """What was saved lacks them, and a client that returns brings them again."""
     setup = conversation.setup
     for method, params in hello.setup:
@@ -27,7 +27,7 @@ def take_secrets(conversation: Conversation, hello: Hello, paths: Paths | None) 
             setup.greeting, setup.greeting_is_partial = params, False
     for id, params in hello.sessions.items():
         if (session := conversation.sessions.get(id)) and (session.params_lost or len(session.params) == 1):
-            session.params, session.params_lost = paths.inward(params) if paths else params, False
+            session.params, session.params_lost = seat.inward(params, id), False
 
 
 def answer_for(conversation: Conversation, message: Json, *, read_only: bool, shared: bool) -> Json | None:

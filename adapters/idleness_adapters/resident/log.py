@@ -1,6 +1,5 @@
 """One numbered log of all that an agent's clients are sent. Each client has a cursor into it."""
 
-from collections import deque
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 
@@ -62,7 +61,7 @@ class Log:
         """By session: how far some client is known to have got."""
         self._entries: dict[int, Entry] = {}
         self._bytes = 0
-        self._ends = deque(map(_restored, saved.ends), maxlen=_MOST_ENDS)
+        self._ends = {each.number: _restored(each) for each in saved.ends}
 
     def add(self, entry: Entry) -> Entry:
         self.last = entry.number = self.last + 1
@@ -78,10 +77,23 @@ class Log:
             entry, self.first = self._entries.pop(self.first), self.first + 1
             self._bytes -= len(entry.frame) + _OVERHEAD
             if entry.end is not None:
-                entry.frame = entry.end
-                self._ends.append(entry)
+                self._keep_end(entry, entry.end)
             elif entry.session:
                 self.evicted[entry.session] = entry.number
+
+    def _keep_end(self, entry: Entry, end: bytes) -> None:
+        """If there are too many, the end of a tool call gives way before anything that is waited for."""
+        entry.frame, self._ends[entry.number] = end, entry
+        if len(self._ends) > _MOST_ENDS:
+            minor = (
+                each for each in self._ends.values() if not (each.asks or each.answers or each.may_be_stored)
+            )
+            del self._ends[next(minor, next(iter(self._ends.values()))).number]
+
+    def settle(self, request: Entry) -> None:
+        """Nobody need answer it any more, so it need not outlast its eviction."""
+        request.end = None
+        self._ends.pop(request.number, None)
 
     @property
     def overflows(self) -> bool:
@@ -89,7 +101,7 @@ class Log:
 
     def since(self, cursor: int) -> Iterator[Entry]:
         if cursor < self.first:
-            yield from [each for each in self._ends if each.number > cursor]
+            yield from [each for each in self._ends.values() if each.number > cursor]
         for number in range(max(cursor + 1, self.first), self.last + 1):
             yield self._entries[number]
 

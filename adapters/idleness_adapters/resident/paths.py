@@ -1,6 +1,7 @@
 """For an editor that knows the project by another path than the workspace does."""
 
 from dataclasses import dataclass
+from pathlib import PurePosixPath
 from typing import Any
 from urllib.parse import quote
 
@@ -12,6 +13,9 @@ _NAMES = ("cwd", "path", "uri", "additionalDirectories")
 class Paths:
     theirs: str
     ours: str
+
+    def covers(self, theirs: str) -> bool:
+        return PurePosixPath(theirs).is_relative_to(self.theirs)
 
     def inward(self, message: Any) -> Any:
         return _moved(message, self.theirs.rstrip("/"), self.ours.rstrip("/"))

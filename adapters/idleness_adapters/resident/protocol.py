@@ -9,15 +9,18 @@ A *numbered line* carries one ACP frame. A *control line* is `!` and one of the 
 For a gate, the gateway sends `Look` or `Seal` in place of `Join`, and gets one `Statuses`.
 """
 
+import json
 from collections.abc import Mapping
+from contextlib import suppress
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Any, TypeAlias
 
 from pydantic import ValidationError
 
-from idleness import Report
+from idleness import Policy, Report
 from idleness.evidence.expected import Expected
-from idleness.policy import Overrides
+from idleness.policy import Overrides, Setting
 from idleness.values import Value
 from idleness_adapters.acp.frames import MAX_FRAME
 from idleness_adapters.acp.jsonrpc import Id, Json
@@ -94,6 +97,16 @@ class Terms(Value):
     may_close_sessions: bool = False
     expected: Expected = field(default_factory=Expected)
 
+    @cached_property
+    def known_policy(self) -> Policy:
+        """A resident outlives deploys. A setting or a value that is newer than it is left out."""
+        known: dict[str, Setting] = {}
+        for name, value in self.policy.items():
+            with suppress(ValidationError):
+                Policy().overridden({name: value})
+                known[name] = value
+        return Policy().overridden(known)
+
 
 @dataclass(frozen=True)
 class Join(Value):
@@ -107,6 +120,8 @@ class Join(Value):
     environment: Mapping[str, str] = field(default_factory=dict)
     saved: str | None = None
     aliases: Mapping[str, str] = field(default_factory=dict)
+    others: Mapping[str, tuple[str | None, Mapping[str, str]]] = field(default_factory=dict)
+    """Those two of each other agent, whose sessions the client may ask for."""
 
 
 @dataclass(frozen=True)
@@ -170,6 +185,13 @@ class Sealed(Value):
     """The agent's last answers to reads. They are users' text, so they are never stored."""
 
 
+@dataclass(frozen=True)
+class Failed(Value):
+    """In place of any answer. The resident goes on."""
+
+    problem: str
+
+
 _KINDS: dict[bytes, type[Value]] = {
     each.__name__.encode(): each
     for each in (
@@ -186,12 +208,19 @@ _KINDS: dict[bytes, type[Value]] = {
         Statuses,
         Sealed,
         Delivered,
+        Failed,
     )
 }
 
 
 def control(value: Value) -> bytes:
-    return f"!{type(value).__name__} {value.to_json()}".encode()
+    return f"!{type(value).__name__} {as_json(value)}".encode()
+
+
+def as_json(value: Value) -> str:
+    """A peer's text may hold half a surrogate pair, which `to_json` refuses. That becomes `?`."""
+    text = json.dumps(value.to_dict("python"), ensure_ascii=False, separators=(",", ":"))
+    return text.encode(errors="replace").decode()
 
 
 def is_control(line: bytes) -> bool:

@@ -1,13 +1,14 @@
 """The daemon in a workspace. Its agents' lives depend on no client, connection or replica."""
 
 import asyncio
-from collections.abc import Callable
+import traceback
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
 from functools import partial
 
 import anyio
-from anyio.abc import TaskGroup
 
-from idleness import Clock, Policy
+from idleness import Clock
 from idleness.durations import SECOND
 from idleness.evidence.effort import measure_every
 from idleness.records.attachments import MAX_ATTACHMENTS, SURROUNDINGS
@@ -20,6 +21,7 @@ from idleness_adapters.proxy.proxy import Proxy
 from idleness_adapters.resident.doorway import Connection
 from idleness_adapters.resident.protocol import (
     Bye,
+    Failed,
     Join,
     Look,
     Seal,
@@ -47,42 +49,46 @@ class Resident:
         self._clock, self._launcher, self._home = clock, launcher, home
         self._surroundings = surroundings
         self._tenants: dict[str, Tenant] = {}
+        self._unused: dict[str, Tenant] = {}
+        """The agents that an earlier resident had, until a client comes for one of their sessions."""
         self._asked: asyncio.Queue[tuple[Connection, Value]] = asyncio.Queue()
         self._sealed_under: Token | None = None
         self._token: Token = (0, 0)
         """The latest under which the workspace was known to run."""
         self._looked: tuple[str, dict[str, int]] = "", {}
         """The last sleep that looked, and each agent's work at that time."""
-        self._answering = anyio.Lock()
+        self._answering, self._tasks = anyio.Lock(), anyio.create_task_group()
 
     def asked(self, connection: Connection, said: Value) -> None:
         self._asked.put_nowait((connection, said))
 
     async def run(self) -> None:
-        async with anyio.create_task_group() as group:
-            group.start_soon(self._watch)
+        async with self._tasks:
+            self._tasks.start_soon(self._watch)
             while True:
                 connection, said = await self._asked.get()
-                if isinstance(said, Terms):
-                    self._take(said)
-                elif isinstance(said, Join) and connection.is_open:
-                    self._join(connection, said, group)
-                elif isinstance(said, Look | Seal):
-                    group.start_soon(self._answer, connection, said)
+                with _told_of_any_fault(connection):
+                    if isinstance(said, Terms):
+                        self._take(said)
+                    elif isinstance(said, Join) and connection.is_open:
+                        self._join(connection, said)
+                    elif isinstance(said, Look | Seal):
+                        self._tasks.start_soon(self._answer, connection, said)
 
     async def _watch(self) -> None:
         jobs = self._surroundings.jobs
         while True:
             await self._clock.sleep(min(SECOND, measure_every(jobs.policy)))
             if self._clock.now() >= jobs.measure_at:
-                await self._surroundings.look(self._proxies, patiently=False)
+                with suppress(Exception):  # A gate's own look would meet the same fault, and tell of it.
+                    await self._surroundings.look(self._proxies, patiently=False)
 
     @property
     def _proxies(self) -> list[Proxy]:
         return [each.proxy for each in self._tenants.values()]
 
     def _take(self, terms: Terms) -> None:
-        self._surroundings.jobs.policy = Policy().overridden(terms.policy)
+        self._surroundings.jobs.policy = terms.known_policy
         self._surroundings.expected = terms.expected
         self._token = max(self._token, terms.token or self._token)
         if self._sealed_under and self._token > self._sealed_under and not self._answering.locked():
@@ -92,50 +98,68 @@ class Resident:
             if self._sealed_under is None:
                 tenant.unseal()
 
-    def _join(self, connection: Connection, join: Join, group: TaskGroup) -> None:
+    def _join(self, connection: Connection, join: Join) -> None:
         self._take(join.terms)
         if self._sealed_under or (join.agent not in self._tenants and len(self._tenants) >= MAX_ATTACHMENTS):
             connection.say(Sealed())
             return connection.close()
-        if join.agent not in self._tenants:
-            home, epoch = partial(self._home, join), self._token[1]
-            tenant = self._tenants[join.agent] = Tenant(join, self._launcher(join), self._clock, epoch, home)
-            tenant.follow(join.terms)
-            group.start_soon(tenant.proxy.run)
-        tenant = self._holder(*join.hello.sessions) or self._tenants[join.agent]
+        for name, (saved, aliases) in {**join.others, join.agent: (join.saved, join.aliases)}.items():
+            if name not in self._tenants and name not in self._unused:
+                self._take_in(replace(join, agent=name, saved=saved, aliases=aliases))
+        tenant = self._use(join.agent, join.terms)
         tenant.unseal()
         connection.say(tenant.status())
         connection.place = tenant.hub, tenant.hub.join(join.hello, connection, read_only=join.read_only)
         connection.before_each = partial(self._follow_session, connection, join)
         tenant.changed()
 
-    def _holder(self, *sessions: str | None) -> Tenant | None:
-        """The agent that has one of these, if there are several agents."""
-        tenants = self._tenants.values() if len(self._tenants) > 1 else ()
-        return next(
-            (each for each in tenants if not each.conversation.sessions.keys().isdisjoint(sessions)), None
-        )
+    def _take_in(self, join: Join) -> None:
+        home, epoch = partial(self._home, join), self._token[1]
+        tenant = self._unused[join.agent] = Tenant(join, self._launcher(join), self._clock, epoch, home)
+        tenant.hub.is_another_agents = lambda session: self._holder(session) is not None
+        self._tasks.start_soon(self._keep, tenant)
+
+    def _use(self, name: str, terms: Terms) -> Tenant:
+        if name in self._unused:
+            self._tenants[name] = self._unused.pop(name)
+            self._tenants[name].follow(terms)
+        return self._tenants[name]
+
+    async def _keep(self, tenant: Tenant) -> None:
+        """A fault in one agent's proxy is a crash of that agent alone."""
+        with suppress(Exception):
+            await tenant.proxy.run()
+        del (self._unused if tenant.name in self._unused else self._tenants)[tenant.name]
+        tenant.hub.close()
+
+    def _holder(self, session: str) -> str | None:
+        tenants = self._tenants | self._unused
+        return next((name for name, each in tenants.items() if session in each.conversation.sessions), None)
 
     def _follow_session(self, connection: Connection, join: Join, line: bytes) -> None:
-        """One session is never open in two agents, so a client that asks for another's goes there."""
-        if len(self._tenants) > 1 and connection.place:
-            (hub, seat), message = connection.place, part(parse(unnumbered(line)[2]))
-            holder = self._holder(session_id(message)) if message.get("method") in methods.OPENS else None
-            if holder and session_id(message) not in hub.conversation.sessions and not seat.sessions:
-                connection.stand_up(Bye(None))
-                hello = replace(join.hello, crashes=-1, in_doubt=seat.received, open=(), sessions={})
-                connection.place = holder.hub, holder.hub.join(hello, connection, read_only=join.read_only)
+        """One session is never open in two agents, so a new client that asks for another's goes there."""
+        if not connection.place or connection.place[1].sessions:
+            return
+        (hub, seat), message = connection.place, part(parse(unnumbered(line)[2]))
+        session = session_id(message) if message.get("method") in methods.OPENS else None
+        if session and session not in hub.conversation.sessions and (holder := self._holder(session)):
+            tenant = self._use(holder, join.terms)
+            connection.stand_up(Bye(None))
+            connection.say(replace(tenant.status(), is_vital=True))
+            hello = replace(join.hello, crashes=-1, in_doubt=seat.received, open=(), sessions={})
+            connection.place = tenant.hub, tenant.hub.join(hello, connection, read_only=join.read_only)
 
     async def _answer(self, connection: Connection, asked: Look | Seal) -> None:
-        if isinstance(asked, Look):
-            self._take(asked.terms)
-        async with self._answering:
+        with _told_of_any_fault(connection):
             if isinstance(asked, Look):
-                await self._look(asked.run)
-                connection.say(Statuses(self._statuses(), not_kept=self._not_kept(asked)))
-            else:
-                is_sealed = await self._seal(asked)
-                connection.say(Statuses(self._statuses(), busy=not is_sealed))
+                self._take(asked.terms)
+            async with self._answering:
+                if isinstance(asked, Look):
+                    await self._look(asked.run)
+                    connection.say(Statuses(self._statuses(), not_kept=self._not_kept(asked)))
+                else:
+                    is_sealed = await self._seal(asked)
+                    connection.say(Statuses(self._statuses(), busy=not is_sealed))
         connection.close()
 
     def _statuses(self) -> tuple[Status, ...]:
@@ -178,3 +202,14 @@ class Resident:
         for tenant in tenants:
             await tenant.seal()
         return True
+
+
+@contextmanager
+def _told_of_any_fault(connection: Connection) -> Iterator[None]:
+    """A fault must not end every agent. Its text may quote a secret, so only its kind and place are told."""
+    try:
+        yield
+    except Exception as error:
+        place = traceback.extract_tb(error.__traceback__)[-1]
+        connection.say(Failed(f"{type(error).__name__} in {place.name}, line {place.lineno}"))
+        connection.close()

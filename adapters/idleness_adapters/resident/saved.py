@@ -6,12 +6,14 @@ from typing import Any, Literal
 
 from pydantic import ValidationError
 
-from idleness.values import Value, digest
+from idleness.records.attachments import MAX_SAVED
+from idleness.values import Value, digest, replace
 from idleness_adapters.acp.conversation.choices import Choices, SavedChoices
 from idleness_adapters.acp.conversation.conversation import Conversation
 from idleness_adapters.acp.conversation.sessions import History, SessionState, Stage
 from idleness_adapters.acp.jsonrpc import text
 from idleness_adapters.resident.log import SavedLog
+from idleness_adapters.resident.protocol import as_json
 
 MOST_SESSIONS, _SHOWN = 64, 8
 """The latest sessions are saved, and the very latest with the full lists of their options."""
@@ -53,6 +55,7 @@ class Saved(Value):
     seal: SavedSeal | None = None
     was_open: bool = False
     """A resident could take frames under it."""
+    is_logged_out: bool = False
 
     @classmethod
     def read(cls, stored: str | None) -> "Saved":
@@ -89,7 +92,22 @@ class Saved(Value):
         greeting = setup.greeting and {
             name: each for name, each in setup.greeting.items() if name in _GREETING
         }
-        return cls(1, crashes, greeting, setup.welcome, tuple(sessions), seal, was_open=seal is None)
+        return cls(
+            1, crashes, greeting, setup.welcome, tuple(sessions), seal, seal is None, setup.is_logged_out
+        )
+
+    def to_store(self) -> str:
+        """The service keeps only so much. Lists of options give way to that, and never the choices."""
+        sessions = list(self.sessions)
+        with_lists = (place for place, each in enumerate(self.sessions) if each.choices.shown)
+        while len(stored := as_json(replace(self, sessions=tuple(sessions)))) > MAX_SAVED:
+            if (place := next(with_lists, None)) is None:
+                break
+            sessions[place] = replace(sessions[place], choices=replace(sessions[place].choices, shown={}))
+        return stored
+
+    def has(self, session: str | None) -> bool:
+        return any(each.id == session for each in self.sessions)
 
     @property
     def next_crashes(self) -> int:
@@ -101,7 +119,7 @@ class Saved(Value):
         if self.greeting is None:
             return
         conversation.setup.greeted(0, self.greeting, self.welcome)
-        conversation.setup.greeting_is_partial = True
+        conversation.setup.greeting_is_partial, conversation.setup.is_logged_out = True, self.is_logged_out
         conversation.quirks = conversation.monitor.observer.greeted(self.welcome)
         for used_at, each in enumerate(self.sessions):
             session = conversation.sessions[each.id] = SessionState(

@@ -7,7 +7,7 @@ from typing import Protocol
 from idleness import Clock
 from idleness.durations import MINUTE, SECOND, Instant
 from idleness_adapters.acp.frames import encode, parse
-from idleness_adapters.acp.jsonrpc import Json
+from idleness_adapters.acp.jsonrpc import Json, session_id
 from idleness_adapters.proxy.links.lines import BACKLOG
 from idleness_adapters.resident.log import Entry, Log
 from idleness_adapters.resident.paths import Paths
@@ -44,7 +44,8 @@ class Seat:
     received: int = 0
     sessions: dict[str, int] = field(default_factory=dict)
     """Those that it has open, each with the number after which it hears of it."""
-    paths: Paths | None = None
+    paths: dict[str | None, Paths | None] = field(default_factory=dict)
+    """By session. Those of its latest open are under None."""
     moved_at: Instant = 0
     """When it last took something, came or went."""
     has_prompted: bool = False
@@ -55,6 +56,21 @@ class Seat:
     def may_answer(self, now: Instant) -> bool:
         """One whose connection has broken is waited for, a little."""
         return bool(self.outlet) or now - self.moved_at < (2 * MINUTE if self.returns else 10 * SECOND)
+
+    def paths_in(self, session: str | None) -> Paths | None:
+        return self.paths.get(session if session in self.paths else None)
+
+    def inward(self, message: Json, session: str | None) -> Json:
+        paths = self.paths_in(session)
+        return paths.inward(message) if paths else message
+
+    def outward(self, entry: Entry) -> bytes:
+        frame = entry.frame
+        if any(each and each.ours.encode() in frame for each in self.paths.values()):
+            value = parse(frame)
+            if value and (paths := self.paths_in(entry.session or session_id(value))):
+                return encode(paths.outward(value))
+        return frame
 
     def hears(self, entry: Entry) -> bool:
         if entry.to:
@@ -110,9 +126,7 @@ class Seats:
         for entry in self._log.since(seat.cursor):
             seat.cursor = entry.number
             if seat.hears(entry):
-                frame = entry.frame
-                if seat.paths and seat.paths.ours.encode() in frame and (value := parse(frame)):
-                    frame = encode(seat.paths.outward(value))
+                frame = seat.outward(entry)
                 yield numbered(frame, entry.number, seat.received, answers=bool(entry.answers))
                 if (size := size + len(frame)) > BACKLOG:
                     return

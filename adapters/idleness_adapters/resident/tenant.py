@@ -54,7 +54,7 @@ class Tenant(Decider):
 
     def follow(self, terms: Terms) -> None:
         monitor = self.conversation.monitor
-        monitor.policy, self._may_close = Policy().overridden(terms.policy), terms.may_close_sessions
+        monitor.policy, self._may_close = terms.known_policy, terms.may_close_sessions
         self._publisher.heartbeat = min(BEAT, monitor.policy.renew_every)
 
     def status(self) -> Status:
@@ -62,7 +62,7 @@ class Tenant(Decider):
         report = Report.of(
             status.as_one(policy), epoch=self._epoch, sequence=next(self._sequence), now=self._clock.now()
         )
-        saved = Saved.of(self.conversation, self.hub.crashes, self._notices, self._seal).to_json()
+        saved = Saved.of(self.conversation, self.hub.crashes, self._notices, self._seal).to_store()
         running, clients = status.state is not AgentState.ASLEEP, len(self.hub.seats.present)
         return Status(
             self.name, report, saved, self._aliases.names, running, clients, self._crashes, self._closes

@@ -25,7 +25,7 @@ from idleness_adapters.resident.protocol import (
 )
 
 _MOST_KEPT = 2**20
-"""Bytes. Beyond it the oldest notifications are dropped, and then the client is not read."""
+"""Bytes, beside the oldest frame. Beyond it the client is not read. Mere notifications may have half."""
 _BEATS_TO_BE_SURE = 4
 """By then, pings would have ended a connection that had not carried a frame."""
 
@@ -36,7 +36,7 @@ class Tether:
     def __init__(self, *, returns: bool) -> None:
         self._client, self._returns = secrets.token_hex(12), returns
         self._kept: dict[int, tuple[bytes, bool]] = {}
-        """By number: each frame that no resident has, and whether it is only a notification."""
+        """By number: each frame that no resident has, and whether it is a mere notification."""
         self._open: dict[Id, tuple[int, Json]] = {}
         self._setup: dict[str, tuple[str, Json]] = {}
         self._sessions: dict[str, Json] = {}
@@ -48,7 +48,9 @@ class Tether:
 
     @property
     def full(self) -> bool:
-        return self._kept_bytes > _MOST_KEPT and len(self._kept) > 1
+        """One large prompt must not shut out its own cancel."""
+        oldest, _ = next(iter(self._kept.values()), (b"", False))
+        return self._kept_bytes - len(oldest) > _MOST_KEPT
 
     @property
     def open_ids(self) -> list[Id]:
@@ -64,11 +66,10 @@ class Tether:
             if "method" in each and "id" in each:
                 remembered = each["method"] in methods.OPENS or "prompt" not in part(each, "params")
                 self._open[id_of(each)] = self._numbered, each if remembered else {"method": ""}
-        self._kept[self._numbered] = frame, all("id" not in each for each in messages)
+        self._kept[self._numbered] = frame, all(map(_is_a_mere_notification, messages))
         self._kept_bytes += len(frame)
-        for number in [number for number, (_, minor) in self._kept.items() if minor] if self.full else ():
-            if self.full:
-                self._forget(number)
+        if self._kept_bytes > _MOST_KEPT // 2:
+            self._drop_old_notifications()
         return []
 
     def leave(self, *, cleanly: bool) -> None:
@@ -131,6 +132,14 @@ class Tether:
         elif subject := method if method == methods.INITIALIZE else subject_of(method, params):
             self._setup[subject] = method, params
 
+    def _drop_old_notifications(self) -> None:
+        sizes = {number: len(frame) for number, (frame, is_mere) in self._kept.items() if is_mere}
+        excess = sum(sizes.values()) - _MOST_KEPT // 2
+        for number, size in sizes.items():
+            if excess > 0 and number != self._numbered:
+                self._forget(number)
+                excess -= size
+
     def _forget(self, number: int) -> None:
         self._kept_bytes -= len(self._kept.pop(number, (b"",))[0])
 
@@ -145,3 +154,9 @@ class Tether:
             tuple(self._setup.values()),
             self._sessions,
         )
+
+
+def _is_a_mere_notification(message: Json) -> bool:
+    """Such as of an editor's documents. It begins no work, and ends none."""
+    acts = "prompt" in part(message, "params") or methods.is_cancel(message.get("method", ""))
+    return "id" not in message and not acts

@@ -10,7 +10,6 @@ from idleness_adapters.acp.conversation.choices import SETTERS
 from idleness_adapters.acp.conversation.conversation import Conversation
 from idleness_adapters.acp.conversation.requests import Request
 from idleness_adapters.acp.conversation.sessions import History, SessionState, Stage, command_in
-from idleness_adapters.acp.conversation.setup import LOGIN
 from idleness_adapters.acp.dialects import greeting_with_opt_ins
 from idleness_adapters.acp.jsonrpc import (
     Json,
@@ -43,7 +42,7 @@ def to_agent(conversation: Conversation, message: Json) -> Json:
     method, params, session = message["method"], part(message, "params"), conversation.session_of(message)
     conversation.requests.unsent.discard(id_of(message))
     if methods.is_logout(method) or command_in(params) == "/logout":
-        conversation.setup.forget(LOGIN)  # Now, because the agent may never answer.
+        conversation.setup.log_out()  # Now, because the agent may never answer.
     if not session and (id := session_id(message)):
         session = _first_heard_of(conversation, id, method, params)
     if method == methods.INITIALIZE and (opted := greeting_with_opt_ins(params)) is not params:

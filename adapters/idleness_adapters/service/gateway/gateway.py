@@ -21,7 +21,16 @@ from idleness_adapters.fleet.local import LocalFleet
 from idleness_adapters.proxy.links.lines import Lines
 from idleness_adapters.proxy.ports import Listener
 from idleness_adapters.resident.entering import Entrance, Execution, Unusable
-from idleness_adapters.resident.protocol import Look, Seal, Status, Statuses, Terms, control, control_in
+from idleness_adapters.resident.protocol import (
+    Failed,
+    Look,
+    Seal,
+    Status,
+    Statuses,
+    Terms,
+    control,
+    control_in,
+)
 
 DEFAULT_AGENT = "agent"
 
@@ -46,6 +55,8 @@ class Line(Listener):
                 raise RuntimeFailure("the connection to its resident has ended")
             self._splitter.feed(data)
         lines, self._lines = self._lines, []
+        if lines[-1].startswith(b"!Failed ") and isinstance(failed := control_in(lines[-1]), Failed):
+            raise RuntimeFailure(f"its resident has met a fault: {failed.problem[:200]!r}")
         return lines
 
     async def write(self, *lines: bytes) -> None:
@@ -82,7 +93,7 @@ class Gateway(AgentHost):
         return entrance
 
     async def terms(self, workspace: Workspace, entrance: Entrance) -> Terms:
-        policy = self.controller.policy.overridden(workspace.registration.policy)
+        policy = self.controller.policy_of(workspace)
         return Terms(
             (workspace.created_at, workspace.version) if workspace.state.running else None,
             policy.model_dump(mode="json"),

@@ -15,7 +15,7 @@ import anyio
 from idleness import IdlenessError, NotFound, Policy, RuntimeFailure, State, StoreError, Workspace
 from idleness.decisions.depth import Depth
 from idleness.durations import SECOND, Duration, Instant
-from idleness.records.attachments import Attachment
+from idleness.records.attachments import SURROUNDINGS, Attachment
 from idleness.records.backoff import backoff
 from idleness.records.holds import visit_lasts
 from idleness.values import Value, replace
@@ -36,6 +36,7 @@ from idleness_adapters.resident.protocol import (
     control_in,
     is_control,
 )
+from idleness_adapters.resident.saved import Saved
 from idleness_adapters.resident.tenant import BEAT
 from idleness_adapters.service.gateway.gateway import Gateway, Line
 from idleness_adapters.service.gateway.stand_in import StandIn
@@ -100,7 +101,9 @@ class Relay:
         with suppress(Left):
             while True:
                 hello, self._reached = await self._hello(), False
-                await self._serve(hello, await self._record())
+                workspace = await self._record()
+                self._agent = self._holder_of(hello, workspace)
+                await self._serve(hello, workspace)
                 await self._client.write([control(Again(self._reached))])
 
     async def _hello(self) -> Hello:
@@ -116,6 +119,17 @@ class Relay:
                 self._check(workspace := await self._controller.workspaces.get(self._id))
                 return workspace
             await self._clock.sleep(SECOND)
+
+    def _holder_of(self, hello: Hello, workspace: Workspace) -> str:
+        """The agent that has the client's sessions, which need not be the one that it has named."""
+        attachments = workspace.attachments
+        names = (
+            [self._agent, *attachments]
+            if hello.sessions and attachments.keys() - {self._agent, SURROUNDINGS}
+            else []
+        )
+        saved = ((name, Saved.read(attachments[name].saved)) for name in names if name in attachments)
+        return next((name for name, each in saved if any(map(each.has, hello.sessions))), self._agent)
 
     def _attachment(self, workspace: Workspace) -> Attachment:
         return workspace.attachments.get(self._agent) or Attachment()
@@ -143,7 +157,7 @@ class Relay:
         self._failures += 1
         if self._failures == 2 or isinstance(error, Unusable):
             log.warning("cannot reach the resident of %s: %s", self._id, error, extra={"workspace": self._id})
-        now, policy = self._clock.now(), self._controller.policy.overridden(workspace.registration.policy)
+        now, policy = self._clock.now(), self._controller.policy_of(workspace)
         self._failing_since: Instant = self._failing_since if self._failures > 1 else now
         if not isinstance(error, RuntimeFailure | StoreError) or isinstance(error, Unusable):
             self._refusal = str(error)
@@ -226,7 +240,7 @@ class Relay:
 
     async def _relay(self, hello: Hello, workspace: Workspace, *, start: bool) -> None:
         attachment = self._attachment(workspace)
-        policy = self._controller.policy.overridden(workspace.registration.policy)
+        policy = self._controller.policy_of(workspace)
         if start:
             self._controller.attachments.check_room(workspace, self._agent)
         try:
@@ -244,8 +258,13 @@ class Relay:
             return
         terms = await self._gateway.terms(workspace, entrance)
         place = entrance.command, entrance.folder, entrance.environment, attachment.saved, attachment.aliases
+        others = {
+            name: (each.saved, each.aliases)
+            for name, each in workspace.attachments.items()
+            if name not in (self._agent, SURROUNDINGS)
+        }
         async with Line(execution) as line:
-            await line.write(control(Join(hello, self._agent, self._read_only, terms, *place)))
+            await line.write(control(Join(hello, self._agent, self._read_only, terms, *place, others)))
             lines = await self._read(line)
             if not isinstance(status := control_in(lines[0]), Status):
                 raise RuntimeFailure("its resident is sealed for a sleep")

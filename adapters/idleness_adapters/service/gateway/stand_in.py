@@ -47,7 +47,9 @@ class StandIn(Listener):
         number, _, frame = unnumbered(line)
         for message in members(parse(frame)) if self._resident_lives and number > self._seat.received else ():
             if "method" not in message or self._needs_the_log(message):
-                return self._need(message)
+                if refusal := self._need(message):
+                    self._lines.append(numbered(encode(refusal), 0, 0, answers=True))
+                return
         self._hub.heard(self._seat, line)
 
     def take_lines(self) -> list[bytes]:
@@ -71,14 +73,16 @@ class StandIn(Listener):
             return True
         return not self._seal or self._seal.asks or log.latest.get(session, 0) > log.seen.get(session, 0)
 
-    def _need(self, message: Json) -> None:
+    def _need(self, message: Json) -> Json | None:
+        """Return the refusal, if it has waited for a resident in vain."""
         is_request = "id" in message and "method" in message
         if self._refusal and is_request and any(id == id_of(message) for _, id in self._hello.open):
-            self._lines.append(numbered(encode(error(id_of(message), self._refusal)), 0, 0, answers=True))
-        elif is_request or not self._refusal:
+            return error(id_of(message), self._refusal)
+        if is_request or not self._refusal:
             self.is_needed |= not self._read_only
             if self.prompt is None and message.get("method") == methods.PROMPT:
                 self.prompt = id_of(message)
+        return None
 
     # As the hub's proxy
 
@@ -94,8 +98,8 @@ class StandIn(Listener):
                 and not self._resident_lives
             ):
                 self._hub.send([encode(result(id_of(message), {}))])
-            else:
-                self._need(message)
+            elif refusal := self._need(message):
+                self._hub.send([encode(refusal)])
 
     def too_large(self, envelope: Json) -> None: ...
 

@@ -77,7 +77,7 @@ async def workspace_screen(fleet: LocalFleet, id: str) -> dict[str, Any]:
     workspace, runs = await _with_its_runs(fleet, id)
     view, policy = (
         await fleet.view(workspace),
-        fleet.controller.policy.overridden(workspace.registration.policy),
+        fleet.controller.policy_of(workspace),
     )
     said = explaining.explain(view, runs)
     changed = [name for name, value in policy if value != Policy.model_fields[name].default]
