@@ -11,6 +11,14 @@ groups:
           summary: No replica gives its metrics, so nothing wakes.
           action: Read a replica's log. /metrics also fails while the database is down.
 
+      - alert: IdlenessCannotWrite
+        expr: min(idleness_store_writable) == 0
+        for: 2m
+        labels: {severity: page}
+        annotations:
+          summary: A replica cannot write to the database, so nothing sleeps or wakes through it.
+          action: Look for a full disk or a long lock.
+
       - alert: IdlenessStoreFailing
         expr: sum(increase(idleness_run_failures_total{category="store_unavailable"}[10m])) > 0
         labels: {severity: page}

@@ -35,9 +35,9 @@ def unanswered_since(workspace: Workspace, now: Instant) -> Instant | None:
 
 
 def overdue_for(workspace: Workspace, now: Instant) -> Duration:
-    """How long its owner has left it unattended. One that renews its claim is at work, however slowly."""
-    if workspace.custody.claim:
-        return now - (unanswered_since(workspace, now) or now)
+    """How long its owner has left it unattended. Under a claim it is at work, or another is about to be."""
+    if claim := workspace.custody.claim:
+        return now - claim.expires_at
     return now - max(workspace.tend_at or now, workspace.schedule.written_at or 0)
 
 

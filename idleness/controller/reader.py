@@ -10,7 +10,7 @@ from idleness.durations import Instant
 from idleness.evidence.ledger import SKEW
 from idleness.policy import Policy
 from idleness.ports import Store, TaskLookup
-from idleness.records.groups import group_of, is_coming_up, is_up, only_serves
+from idleness.records.groups import group_of, is_coming_up, is_silent, is_up
 from idleness.records.queries import Listing, Query
 from idleness.records.tasks import Task
 from idleness.records.waits import Wait, child_work
@@ -48,7 +48,9 @@ class Reader:
         if workspace.group_name is None:
             return await self._judge_alone(workspace, now, requested)
         members = await other_members(self._repo, workspace)
-        alone = partial(self._judge_alone, now=now, requested=requested, group=[workspace, *members])
+        alone = partial(
+            self._judge_alone, now=now, requested=requested, group_is_silent=is_silent([workspace, *members])
+        )
         verdict = await alone(workspace)
         others = [MemberEvidence(id, None) for id in members.unreadable] + [
             MemberEvidence(each.id, await alone(each), is_coming_up(each))
@@ -58,7 +60,7 @@ class Reader:
         return with_its_group(verdict, others, now, workspace.hurry_at(self._repo.policy_of(workspace)))
 
     async def _judge_alone(
-        self, workspace: Workspace, now: Instant, requested: bool, group: Sequence[Workspace] = ()
+        self, workspace: Workspace, now: Instant, requested: bool, group_is_silent: bool = False
     ) -> Verdict:
         repo = self._repo
         policy = repo.policy_of(workspace)
@@ -73,7 +75,7 @@ class Reader:
             tasks,
             requested=requested,
             resumed_at=repo.outages.resumed_at(),
-            only_serves=bool(group) and only_serves(workspace, group),
+            group_is_silent=group_is_silent,
         )
 
     async def _tasks(self, workspace: Workspace, policy: Policy) -> dict[str, TaskEvidence]:

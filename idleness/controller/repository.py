@@ -204,6 +204,8 @@ class Transaction:
     def __init__(self, repo: Repository, known: Known | None = None) -> None:
         self.repo, self._known = repo, known
         self.assumed: list[tuple[type, str]] = []
+        self.absent_since: Instant | None = None
+        """When the workspace's machine was suspended, or its proxy killed. The time since is no usage."""
         self._versions: dict[tuple[type, str], int] = {}
         self._read: dict[str, Workspace] = {}
         self._put: dict[tuple[type, str], Record] = {}
@@ -291,7 +293,7 @@ class Transaction:
         for key, after in self._put.items():
             if isinstance(after, Workspace):
                 before = self._read.get(after.id)
-                usage, days = accounted(before, after, now, self.repo.policy_of)
+                usage, days = accounted(before, after, now, self.repo.policy_of, self.absent_since)
                 if usage is not after.usage:
                     self._put[key] = replace(after, usage=usage)
                 if before:

@@ -55,7 +55,12 @@ async def read_usage(
         raise Invalid("from", "it is after `to`")
     end = min(_instant(last), day_of(now)) if last else day_of(now)
     start = _instant(first) if first else end - (_DEFAULT_DAYS - 1) * DAY
-    start = max(start, day_of(now - min(kept_for, LONGEST_USAGE)))
+    oldest = day_of(now - min(kept_for, LONGEST_USAGE))
+    if end < oldest:
+        raise Invalid("to", f"usage from before {_date(oldest)} is not kept: see usage_age")
+    if start > end:
+        raise Invalid("from", "it is after today")
+    start = max(start, oldest)
     sums: dict[tuple[Instant, str | None], Sequence[int]] = defaultdict(lambda: [0] * len(AMOUNTS))
     versions: dict[str, int] = {}
     unreadable = 0

@@ -231,12 +231,12 @@ class Workspaces:
         Its machine has been `suspended` for that long since the last call.
         """
 
-        def decide(workspace: Workspace, now: Instant) -> Workspace:
-            own = (
-                fold(workspace.own, Resumed(suspended), now, self._repo.policy_of(workspace))
-                if suspended
-                else workspace.own
-            )
+        async def decide(tx: Transaction) -> None:
+            workspace, now = await tx.need(Workspace, id), tx.now
+            own = workspace.own
+            if suspended:
+                own = fold(own, Resumed(suspended), now, self._repo.policy_of(workspace))
+                tx.absent_since = now - suspended
             workspace = replace(workspace, own=own, proxy=proxy)
             kept = {name: session for name, session in workspace.sessions.items() if name in sessions}
             if len(kept) < len(workspace.sessions):
@@ -244,9 +244,9 @@ class Workspaces:
             # Prompted sessions first: they account for any other work in the same write.
             for name, session in sorted(sessions.items(), key=lambda item: -(item[1].prompted_at or 0)):
                 workspace = workspace.with_session(name, pulled_back(replace(session, finished=()), now), now)
-            return workspace
+            tx.put(workspace)
 
-        await self._repo.update(id, decide)
+        await self._repo.change(id, decide)
 
     async def hold(
         self, id: str, key: str, duration: Duration | None = None, *, renewal: bool = False

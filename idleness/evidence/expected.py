@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from itertools import pairwise
 
 from idleness.durations import SECOND, Instant
-from idleness.evidence.processes import Process, Processes, eldest_first, line_of
+from idleness.evidence.processes import Process, Processes, eldest_first
 from idleness.values import Value
 
 _BETWEEN_COMMANDS = re.compile(r"^\S*sh -\w*c |\d?[<>]|[;&|]")
@@ -26,13 +26,10 @@ def accounted_for(arrivals: Collection[Process], processes: Processes, expected:
     """Of the `arrivals`, which an exec or a login with no terminal began, and of their descendants."""
     whole = {each.pid for each in arrivals if any(_runs(each, check) for check in expected.checks)}
     fed = [each for each in arrivals if each.stdio[0] and each.pid not in whole]
-    parents = {pid: each.parent for pid, each in processes.items()}
-    if inside := {
-        pid for each in processes.values() if _is_a_proxy(each) for pid in line_of(each.pid, parents)
-    }:
-        # What reports is in here itself, so no other arrival is its agent. It sees its own descendants.
-        whole |= {each.pid for each in fed if each.pid in inside and expected.proxies}
-        fed = []
+    proxies = [each for each in processes.values() if _is_a_proxy(each)]
+    if proxies:  # What reports is in here itself. It sees its own descendants, and no arrival is its agent.
+        whole |= {each.pid for each in proxies if expected.proxies}
+        fed = [each for each in fed if any(each.stdio[0] == proxy.stdio[0] for proxy in proxies)]
     agents = {each.pid: each for each in _agents_among(fed, expected.proxies)}
     for each in eldest_first(processes):
         if each.parent in whole:

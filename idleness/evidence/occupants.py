@@ -4,6 +4,7 @@ What the workspace starts by itself, it starts again after a stop, so that holds
 rest came in by an exec, a login or a terminal, or was left by an agent. In doubt a process is work.
 """
 
+import re
 from collections.abc import Collection, Iterator
 from dataclasses import dataclass, field
 
@@ -23,11 +24,13 @@ PATIENCE = 2 * BRIEF
 """How long a sleep waits for a moment at which no command is that young."""
 
 _INIT = 1
-_DAEMONS = ("cron", "anacron", "atd", "s6-", "runsv", "supervisord", "syslog", "rsyslog", "systemd", "agetty")
+_DAEMONS = re.compile(
+    r"crond?|anacron|atd|runsv(dir)?|supervisord|r?syslog(d|-ng)|agetty|s6-.*|systemd(-.*)?"
+)
 _MULTIPLEXERS = ("tmux", "screen", "SCREEN", "zellij", "dtach", "abduco")
-_CONDUITS = (*_MULTIPLEXERS, "sshd", "dropbear", "ssh-agent", "gpg-agent", "login", "conmon")
+_LOGINS = ("sshd", "sshd-session", "sshd-auth", "dropbear")
+_CONDUITS = (*_MULTIPLEXERS, *_LOGINS, "ssh-agent", "gpg-agent", "login", "conmon")
 """They only carry a person's work."""
-_LOGINS = ("sshd", "dropbear")
 
 
 @dataclass(slots=True)
@@ -65,7 +68,7 @@ def occupants_in(
     for each in (each for each in theirs if each.pid not in excused):
         if each.awaits_commands and each.terminal:
             found.roles.shells.add(each.pid)
-        if each.awaits_commands or each.program.startswith(_CONDUITS):
+        if each.awaits_commands or each.program in _CONDUITS:
             if _is_connected(each, processes):
                 found.roles.jobs[each.pid] = _origin(each, Purpose.TERMINAL)
         elif not each.terminal and survey.at - began_at(each) < BRIEF:
@@ -112,14 +115,14 @@ def _is_a_service(process: Process, parent: Process | None, init: Process | None
     is_early = process.usage.born_at - init.usage.born_at < START_UP
     if parent is None:  # An exec, unless the containers of a pod see each other.
         return process.program == "kthreadd" or (init.program == "pause" and is_early)
-    if parent.program.startswith(_LOGINS) and (parent is not init or process.program.startswith(_LOGINS)):
-        return process.program.startswith(_LOGINS) and process.session == parent.session
+    if parent.program in _LOGINS and (parent is not init or process.program in _LOGINS):
+        return process.program in _LOGINS and process.session == parent.session
     if parent is not init or process.session == init.session or process.is_a_unit:
         return True
     # It may be init's own child, or anybody's orphan.
     if process.from_outside:
         return False
-    if process.program.startswith(_DAEMONS) or (is_early and init.program == "dumb-init"):
+    if _DAEMONS.fullmatch(process.program) or (is_early and init.program == "dumb-init"):
         return True
     is_a_daemon = (
         process.session == process.pid or process.folder == "/"
@@ -129,12 +132,12 @@ def _is_a_service(process: Process, parent: Process | None, init: Process | None
 
 def _has_come_in_with_no_terminal(process: Process, processes: Processes) -> bool:
     parent = processes.get(process.parent)
-    came_in = parent is None or parent.program.startswith(_LOGINS)
-    return came_in and not (process.terminal or process.program.startswith(_LOGINS))
+    came_in = parent is None or parent.program in _LOGINS
+    return came_in and not (process.terminal or process.program in _LOGINS)
 
 
 def _is_connected(process: Process, processes: Processes) -> bool:
     """Whether it leads a terminal that is no pane. A pane's person shows by the terminal of their client."""
     parent = processes.get(process.parent)
-    in_a_pane = parent is not None and parent.program.startswith(_MULTIPLEXERS)
+    in_a_pane = parent is not None and parent.program in _MULTIPLEXERS
     return bool(process.terminal) and process.session == process.pid and not in_a_pane

@@ -68,8 +68,11 @@ def _changes(
     before: Workspace, after: Workspace, runs: Iterable[Run]
 ) -> Iterator[tuple[EventKind, dict[str, Any]]]:
     moved = before.stage is not after.stage and after.ended_at is None
-    if moved and after.state is State.AWAKE and before.state in (State.ASLEEP, State.WAKING):
-        yield EventKind.WOKE, {"depth": _depth(before)}
+    if after.state.running and not after.demand.stops:  # One that is thawed only to be stopped has not woken.
+        if moved and before.state in (State.ASLEEP, State.WAKING):
+            yield EventKind.WOKE, {"depth": _depth(before)}
+        elif before.demand.stops:
+            yield EventKind.WOKE, {"depth": Depth.FROZEN}
     for name in {**before.sessions, **after.sessions}:
         old, new = before.sessions.get(name, _NO_SESSION), after.sessions.get(name, _NO_SESSION)
         if old is new:

@@ -15,11 +15,9 @@ def group_of(workspace: Workspace) -> Query[Workspace] | None:
     return Query(Workspace, {"group_name": name, "owner": workspace.owner}) if name else None
 
 
-def only_serves(member: Workspace, group: Iterable[Workspace]) -> bool:
-    """As a database does: we can look inside it, and the group's agent is known to be in another member."""
-    if member.metered_sessions or not member.can(Ability.ENTER):
-        return False
-    return any(each.can(Ability.ATTACH) or each.metered_sessions for each in group)
+def is_silent(group: Iterable[Workspace]) -> bool:
+    """No member has an agent or a reporter, so any member's entrypoint may be an agent that is at work."""
+    return not any(each.can(Ability.ATTACH) or each.metered_sessions for each in group)
 
 
 def is_up(member: Workspace) -> bool:

@@ -11,6 +11,9 @@ from idleness.values import replace
 
 HOLD = "hold"
 VISIT = "visit"
+BY_TICKET = "ticket-"
+"""Before the key of a hold that a ticket takes. Those must leave room for the operator's, and for visits."""
+_MOST_BY_TICKET = 16
 
 
 def held(
@@ -27,6 +30,11 @@ def held(
     own = _with_room(workspace.own, key, duration, now, policy)
     if key not in own.leases and len(own.leases) >= MAX_LEASES:
         raise Refused(f"a workspace may have at most {MAX_LEASES} holds")
+    by_ticket = {
+        name for name, each in own.leases.items() if name.startswith(BY_TICKET) and each.is_live(now, policy)
+    }
+    if key.startswith(BY_TICKET) and len(by_ticket - {key}) >= _MOST_BY_TICKET:
+        raise Refused(f"tickets may have at most {_MOST_BY_TICKET} holds on a workspace")
     if duration is None:
         own = fold(own, Opened(key, HOLD, patient=True, kind=WorkKind.HOLD), now, policy)
     else:

@@ -109,9 +109,13 @@ def open_days(
 
 
 def accounted(
-    before: Workspace | None, after: Workspace, now: Instant, policy_of: Callable[[Workspace], Policy]
+    before: Workspace | None,
+    after: Workspace,
+    now: Instant,
+    policy_of: Callable[[Workspace], Policy],
+    absent_since: Instant | None = None,
 ) -> tuple[OpenUsage, list[UsageDay]]:
-    """What `after` must hold, and the days that this write closes."""
+    """What `after` must hold, and the days that this write closes. No time after `absent_since` counts."""
     use = use_of(after)
     kept_from = (
         idle_at([after.own, *after.sessions.values()], now, policy_of(after)) if use is Use.KEPT else None
@@ -119,11 +123,13 @@ def accounted(
     if before is None or before.registration.labels != after.registration.labels:
         return OpenUsage(now, {}, kept_from), closed_days(before, now) if before else []
     known = before.usage
-    if use is use_of(before) and kept_from == known.kept_from and (known.since or now + 1) <= now:
+    is_the_same = use is use_of(before) and kept_from == known.kept_from and (known.since or now + 1) <= now
+    if is_the_same and absent_since is None:
         return known, []
-    *ended, (_, today) = open_days(before, now)
+    days = dict(open_days(before, min(now, max(absent_since or now, known.since or 0))))
+    today = days.pop(day_of(now), {})
     return OpenUsage(now, today, kept_from), [
-        _closed(before, day, spent, now) for day, spent in ended if spent
+        _closed(before, day, spent, now) for day, spent in days.items() if spent
     ]
 
 

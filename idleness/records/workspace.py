@@ -197,13 +197,16 @@ class Workspace(Value):
         *,
         requested: bool = False,
         resumed_at: Instant | None = None,
-        only_serves: bool = False,
+        group_is_silent: bool = False,
     ) -> Verdict:
         """Classify every session. Without `tasks` it sees no children, so it is good for scheduling only.
 
-        For `only_serves`, see `idleness.records.groups`.
+        For `group_is_silent`, see `idleness.records.groups`.
         """
-        # Its prompts come through the service or it has none, so silence is idleness.
+        # Its prompts come through the service, or it only serves its group, as a database does.
+        only_serves = (
+            self.group_name and self.can(Ability.ENTER) and not (group_is_silent or self.metered_sessions)
+        )
         is_silent_when_idle = only_serves or self.can(Ability.ATTACH)
         blockers = list(lease_blockers(self.own, now, policy, resumed_at)) if self.sessions else []
         losses = at_risk(self.sessions.values(), now, policy, resumed_at)

@@ -121,7 +121,9 @@ async def test_a_silent_member_that_can_be_looked_into_sleeps_with_one_that_repo
         await world.clock.advance(T)
         assert await world.reason("db") is Reason.GROUP_ACTIVE
         await world.report("idle", "app")
-        await world.clock.advance(T + MINUTE)
+        for _ in range(32):  # No write puts its sleep off, such as that of a look.
+            await world.workspaces.register("db")
+            await world.clock.advance(30 * SECOND)
         assert await states(world) == ASLEEP
 
 

@@ -70,6 +70,10 @@ def named(*more, **how):
         ([process(20, 1, 20, "redis-server", 3 * SECOND, is_anothers=True)], []),
         ([process(20, 1, 19, "make", 3 * SECOND, is_anothers=True)], ["job make"]),
         ([process(20, 0, 20, "bash -s"), process(21, 20, 20, "psql", HOUR)], ["job psql"]),
+        (
+            [process(20, 0, 20, "screenshot-tests"), process(21, 1, 21, "cron-tests")],
+            ["job cron-tests", "job screenshot-tests"],
+        ),
         ([LOGIN], []),
         ([LOGIN, process(21, 20, 21, "-zsh", terminal=PTY)], ["terminal zsh"]),
         ([LOGIN, process(21, 20, 21, "rsync --server")], ["job rsync"]),
@@ -137,6 +141,15 @@ SPOKE_AT = HOUR * 3 // 4
             ["job psql"],
         ),
         ([fed(20, 0, 20, "python /bin/idleness run", 1), process(21, 20, 21, "sh -c guard")], [SPOKE_AT], []),
+        (
+            [
+                fed(20, 0, 20, "editor", 1),
+                fed(21, 20, 20, "idleness run", 2),
+                process(22, 20, 22, "cargo build"),
+            ],
+            [SPOKE_AT],
+            ["job cargo", "job editor"],
+        ),
         ([*AGENT, process(30, 24, 24, "vite", listens=True)], [SPOKE_AT], ["server vite"]),
     ],
 )

@@ -44,8 +44,10 @@ def test_the_page_outlives_a_redeploy_and_its_typing_wakes_the_container(service
     browser.one("#draft").send_keys(f"{LONG_TURN}\n")
     eventually(lambda: "begun" in engine.sh(name, "ls /data"))
     service.end(signal.SIGKILL)
-    engine.sh(name, "touch /data/go")
+    browser.shows("#note", "cannot be reached")
     service.start(config="fleet.toml")
+    browser.lists("#note", [""])
+    engine.sh(name, "touch /data/go")
     browser.lists("#thread p", [LONG_TURN, "finished"])
 
     assert service.sleep(name, force=True)["phase"] == "completed"  # The first visit still holds it.

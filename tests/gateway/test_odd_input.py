@@ -96,6 +96,23 @@ def test_a_flood_of_tool_calls_evicts_no_open_question():
     kept = log.Log()
     question = kept.add(log.Entry(b"?", asks=True, end=b"?"))
     for _ in range(3000):
-        kept.add(log.Entry(b"x" * 4096, end=b"ended"))
+        kept.add(log.Entry(b"x" * 4096, end=b"ended", is_minor=True))
     kept.trim(kept.last)
     assert next(kept.since(0)) is question
+
+
+async def test_an_agent_that_refuses_its_greeting_keeps_nothing_awake(fleet):
+    fleet.script.on["initialize"] = lambda agent, _: None
+    client = await fleet.open()
+    asked = client.ask("initialize", protocolVersion=99)
+    await until(lambda: fleet.boxes.agents)
+    fleet.agent.send(id=(await fleet.agent.expect("initialize"))["id"], error={"code": 1, "message": "no"})
+    await client.answer(asked)
+    assert (await fleet.sleep())["phase"] == "completed"
+
+
+async def test_a_look_by_a_second_service_does_not_outrank_the_firsts_seal(fleet):
+    client, workspace = await fleet.start(), await fleet.get()
+    await fleet.service.gateway.look(replace(workspace, created_at=workspace.created_at + 1, version=999))
+    assert (await fleet.sleep())["phase"] == "completed"
+    assert "result" in await client.prompt("again")

@@ -3,7 +3,7 @@
 import pytest
 
 from idleness import State
-from tests.gateway.test_returning import QUESTION, at_work
+from tests.gateway.test_returning import QUESTION, at_work, gone
 from tests.proxy.peers import until
 
 PERMISSION = "session/request_permission"
@@ -148,7 +148,12 @@ async def test_no_reconnect_undoes_a_logout(fleet):
     await first.prompt("after a cut")
     await fleet.sleep()
     await first.prompt("after a stop")
-    assert [each.methods.count("authenticate") for each in fleet.boxes.agents] == [1, 0]
+    second = await fleet.greeted()
+    await second.call("authenticate", methodId="api-key", _meta={"key": "the new one"})
+    await second.leave()
+    await fleet.sleep()
+    await first.prompt("after another's login")
+    assert [each.methods.count("authenticate") for each in fleet.boxes.agents] == [1, 1, 0]
 
 
 async def test_each_of_an_editors_folders_has_its_own_paths(fleet):
@@ -161,3 +166,59 @@ async def test_each_of_an_editors_folders_has_its_own_paths(fleet):
         params = {"sessionId": f"s{number}", "path": f"{ours}/README.md"}
         fleet.agent.send(id=number, method="fs/read_text_file", params=params)
         assert (await client.expect("fs/read_text_file", number))["params"]["path"] == f"{theirs}/README.md"
+
+
+async def test_a_subfolders_session_stays_there_when_it_is_the_first_to_be_reopened(fleet):
+    fleet.boxes.folders.add("/work/web")
+    first = await fleet.greeted()
+    for folder in "/Users/a/app", "/Users/a/app/web":
+        await first.new_session(cwd=folder)
+    await first.prompt("hello")
+    await (await fleet.greeted()).call("session/load", sessionId="s2", cwd="/Users/a/app/web", mcpServers=[])
+    assert fleet.agent.requests("session/load")[0]["params"]["cwd"] == "/work/web"
+
+
+async def during_a_load(fleet):
+    """A client with a session, while another's load of that is open."""
+    client, tab = await fleet.start(), await fleet.greeted()
+    fleet.script.on["session/load"] = lambda *_: None
+    tab.ask("session/load", sessionId="s1", cwd="/work", mcpServers=[])
+    return client, await fleet.agent.expect("session/load")
+
+
+async def test_a_mode_that_is_lowered_during_anothers_load_stays_lowered(fleet):
+    client, load = await during_a_load(fleet)
+    lowering = fleet.spawn(client.set_option("mode", "read-only"))
+    await until(lambda: fleet.tenants[0].hub._held)
+    fleet.agent.send(id=load["id"], result={})
+    await lowering
+    await client.prompt("again")
+    assert fleet.agent.prompted_with[-1][1]["mode"] == "read-only"
+
+
+@pytest.mark.parametrize("end", ["a cancel", "a forced sleep", "time"])
+async def test_a_prompt_that_waits_for_a_load_is_answered_and_never_sent(fleet, end):
+    client, _ = await during_a_load(fleet)
+    turn = client.start_prompt("waiting")
+    await until(lambda: fleet.tenants[0].hub._held)
+    if end == "a cancel":
+        client.send(method="$/cancel_request", params={"requestId": turn})
+    else:
+        await (fleet.skip("122s") if end == "time" else fleet.sleep(force=True))
+    answer = str(await client.answer(turn))
+    assert ("cancelled" if end == "a cancel" else "this was not sent") in answer
+    assert (fleet.prompts, len(fleet.boxes.agents)) == (["hello"], 1)
+
+
+@pytest.mark.parametrize("watches", [False, True])
+async def test_what_another_client_has_had_is_still_news_to_one_that_resumes(fleet, watches):
+    first, _ = await at_work(fleet)
+    other = await fleet.come_back(**{"token": await read_only(fleet)} if watches else {})
+    await first.leave()
+    await until(lambda: len(fleet.tenants[0].hub.seats.present) == 1)
+    fleet.agent.say("missed")
+    await until(lambda: "missed" in other.told)
+    await other.answer(other.ask("_ping"))
+    if watches:
+        await gone(fleet, other)
+    assert (await fleet.come_back()).told == ["missed"]

@@ -158,3 +158,18 @@ async def test_a_socket_is_refused_as_any_request_is(fleet, path, code):
 def test_the_read_token_may_not_be_the_admins():
     with pytest.raises(Invalid, match="must differ"):
         Tokens("same", "same")
+
+
+async def test_a_ticket_can_neither_see_nor_end_nor_crowd_out_the_operators_holds(fleet):
+    await fleet.ok("PUT", "w/holds/backup", {"for": "2h"})
+    ticket = (await fleet.ok("POST", "w/tickets"))["ticket"]
+    statuses = [
+        (await fleet.call("PUT", f"/v1/workspaces/w/holds/{n}", token=ticket)).status_code for n in range(17)
+    ]
+    assert statuses == [200] * 16 + [409]
+    assert [each["key"] for each in (await fleet.ok("GET", "w/holds", token=ticket))["holds"]] == [
+        *map(str, range(16))
+    ]
+    assert (await fleet.call("DELETE", "/v1/workspaces/w/holds/backup", token=ticket)).status_code == 404
+    await fleet.ok("DELETE", "w/holds/0", token=ticket)
+    assert [each["key"] for each in (await fleet.ok("GET", "w/holds"))["holds"]][:2] == ["backup", "ticket-1"]

@@ -103,3 +103,16 @@ async def test_a_redeploy_does_not_wake_an_idle_page_s_workspace_and_the_chat_go
     await chat.reads("hello", "heard hello", "again", "heard again")
     await asyncio.to_thread(chat.browser.driver.refresh)
     await chat.reads("hello", "heard hello", "again", "heard again")
+
+
+async def test_a_message_that_a_redeploy_drops_during_the_wake_comes_back_to_the_input(chat):
+    await chat.type("hello\n")
+    await chat.reads("hello", "heard hello")
+    await chat.fleet.sleep(force=True)
+    chat.fleet.boxes.pause("wake")
+    await chat.type("again\n")
+    await until(lambda: "wake" in chat.fleet.boxes.steps)
+    await chat.fleet.redeploy(after="31s")  # For the old replica's claim to expire.
+    await chat.shows("#note", "did not arrive")
+    await chat.type("\n")
+    await chat.reads("hello", "heard hello", "again", "heard again")

@@ -209,7 +209,7 @@ async def test_the_record_does_not_grow_with_the_sessions_that_are_merely_open(r
 
 async def test_a_proxy_that_is_stalled_is_said_not_to_answer_and_then_goes_on(rig):
     await rig.start()
-    await rig.state_becomes("awake")
+    await rig.reaches(lambda view: view.folder and view.verdict.reason == "idle_interval_pending")
     rig.proxy.send_signal(signal.SIGSTOP)
     try:
         await rig.fleet.controller.request_sleep("w")

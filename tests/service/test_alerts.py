@@ -9,12 +9,14 @@ import subprocess
 import pytest
 from prometheus_client.parser import text_string_to_metric_families
 
+from idleness import StoreError
 from tests.service.processes import EXAMPLES
 
 RULES = EXAMPLES / "alerts.yaml"
 MISSING = "promtool is not installed (on Debian: apt install prometheus)"
 CAUSES = {
     "IdlenessDown": ("up", {}, "0x300"),
+    "IdlenessCannotWrite": ("idleness_store_writable", {}, "0x300"),
     "IdlenessStoreFailing": ("idleness_run_failures_total", {"category": "store_unavailable"}, "0+1x300"),
     "IdlenessWakesFailing": ("idleness_flagged_workspaces", {"attention": "wake_failing"}, "1x300"),
     "IdlenessWorkLost": ("idleness_losses_total", {"trigger": "max_awake"}, "0+1x300"),
@@ -60,3 +62,12 @@ async def test_each_alert_fires_on_its_own_cause_and_none_on_a_healthy_service(a
     for command in ("check", "rules", RULES), ("test", "rules", tmp_path / "cases.yaml"):
         done = subprocess.run(["promtool", *command], capture_output=True, text=True)
         assert done.returncode == 0, done.stdout + done.stderr
+
+
+async def test_a_store_that_reads_but_cannot_write_shows_in_the_metrics(api):
+    async def full(*_):
+        raise StoreError("the disk is full")
+
+    api.store.commit = full
+    await api.clock.advance("6s")
+    assert "idleness_store_writable 0.0" in (await api.call("GET", "/metrics")).text

@@ -201,6 +201,8 @@ async def test_the_first_files_context_is_taken_and_kept_whatever_changes(serve,
     for _ in range(2):
         with pytest.raises(RuntimeFailure, match="now leads to") as raised:
             await runtime.stop(CALL)
+    with pytest.raises(Invalid, match="now leads to"):
+        await (await opened("kubernetes", STATEFUL_SETS)).stop(CALL)
     assert (ours.asked, other.asked, raised.value.cause) == (["a"] * 3, [], Cause.FORBIDDEN)
 
 

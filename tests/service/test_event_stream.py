@@ -13,6 +13,7 @@ from idleness.evidence.reports import as_one
 from idleness.signals import Opened, Released, TurnEnded, TurnStarted, WorkKind
 from idleness_adapters.service.http import events as route
 from idleness_adapters.service.http.waiting import STOPPING
+from tests.core.engine import Inspectable
 from tests.core.world import World
 from tests.service.served import ADMIN
 
@@ -172,3 +173,35 @@ async def test_replicas_that_write_and_number_at_once_agree_on_one_order(store, 
         [*range(1, 13)],
         sorted(ids * 2),
     )
+
+
+async def kinds(world):
+    stream = world.controller.events
+    return [
+        f"{each.kind} {each.depth or ''}".strip() for each in await stream.between(0, await stream.latest())
+    ]
+
+
+async def test_a_thaw_that_only_leads_to_a_stop_is_no_wake():
+    async with World() as world:
+        world.configure(Policy(sleep_mode="freeze", max_frozen="1h"))
+        await world.add("w")
+        await world.start()
+        await world.clock.advance("2h")
+        assert await kinds(world) == ["slept frozen", "slept stopped"]
+
+
+@pytest.mark.parametrize("how", ["it died frozen", "the stop's answer was lost"])
+async def test_a_wake_that_finds_it_stopped_tells_of_what_that_has_lost(how):
+    async with World(runtimes=(runtime := Inspectable())) as world:
+        await world.add("w")
+        if how == "it died frozen":
+            await world.report(losses=["shell"])
+        else:
+            await world.report("prompting")
+            runtime.fail("stop", times=4)
+        world.spawn(world.controller.sleep("w", force=how != "it died frozen"))
+        await world.clock.advance(MINUTE)
+        runtime.stopped.add("w")
+        await world.controller.wake("w")
+        assert ((await kinds(world))[-2:], (await world.get()).totals.losses) == (["lost", "woke stopped"], 1)

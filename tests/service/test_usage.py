@@ -9,6 +9,7 @@ from idleness.durations import DAY, HOUR, MINUTE, SECOND
 from idleness.evidence.processes import Detached
 from idleness.records.local_proxy import LocalProxy
 from idleness.records.queries import Query
+from idleness.records.runs import Trigger
 from idleness.records.usage import UsageDay
 from idleness_adapters.stores import open_store
 from idleness_adapters.text.usage import as_table
@@ -104,7 +105,7 @@ async def test_a_proxy_adds_the_memory_that_it_freed_and_counts_for_nothing_once
 
 
 async def test_a_label_stays_text_in_a_spreadsheet(api):
-    names = ["=1+1", "+1", "-1", "@A1", " =1", "007", 'pay, "=1"']
+    names = ["=1+1", "+1", "-1", "@A1", " =1", "007", "Jan 5", "SEPT2", "TRUE", 'pay, "=1"']
     for number, name in enumerate(names):
         await api.register(f"w{number}", labels={"team": name})
     await api.clock.advance(MINUTE)
@@ -117,8 +118,8 @@ async def test_a_label_stays_text_in_a_spreadsheet(api):
     ("query", "status"),
     [
         ("from=0001-01-01&to=9999-12-31", 200),
-        ("to=0001-01-01", 200),
-        ("from=9999-12-31", 200),
+        ("to=0001-01-01", 422),
+        ("from=9999-12-31", 422),
         ("from=2026-02-02&to=2026-02-01", 422),
         ("from=yesterday", 422),
         ("by=a b", 422),
@@ -155,3 +156,20 @@ async def test_health_is_503_while_the_disk_is_full_and_comes_back_by_itself(tmp
         store.database.write = full  # And this time nobody else writes.
         api.clock.jump(5 * SECOND)
         assert (await api.call("GET", "/healthz")).status_code == 503
+
+
+@pytest.mark.parametrize("how", ["suspended", "killed"])
+@pytest.mark.parametrize("away", [2 * HOUR, 3 * DAY])
+async def test_the_time_in_which_a_proxy_was_suspended_or_dead_is_no_usage(how, away):
+    world = at_midnight(World())
+    await world.add("w")
+    for _ in range(2):
+        await world.report("prompting")
+        world.clock.jump(HOUR // 2)
+    await world.report("prompting")
+    world.clock.jump(away)
+    if how == "killed":
+        await world.controller.admin.retire("w", Trigger.KILLED)
+    else:
+        await world.workspaces.mirror("w", (await world.get()).sessions, suspended=away)
+    assert await hours(world) == [(None, {"work": 1})]

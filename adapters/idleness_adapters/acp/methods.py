@@ -6,6 +6,7 @@ from functools import lru_cache
 INITIALIZE = "initialize"
 PROMPT = "session/prompt"
 NEW, LOAD, RESUME, FORK = OPENS = ("session/new", "session/load", "session/resume", "session/fork")
+REOPENS = LOAD, RESUME
 CLOSE, DELETE = "session/close", "session/delete"
 CANCEL_TURN, CANCEL_REQUEST = "session/cancel", "$/cancel_request"
 PERMISSION, ELICITATION = "session/request_permission", "elicitation/create"

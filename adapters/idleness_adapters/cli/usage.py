@@ -40,6 +40,8 @@ async def usage(
     if wants_csv and as_json:
         raise click.UsageError("give --csv or --json, not both")
     found = await fleet.usage(first.date() if first else None, last.date() if last else None, by or None)
+    if first and first.date() < found.first:
+        click.echo(f"idleness: usage from before {found.first} is not kept: see usage_age", err=True)
     if found.unreadable:
         click.echo(f"idleness: {found.unreadable} stored records cannot be read, and are left out", err=True)
     if as_json:

@@ -7,6 +7,7 @@ import anyio
 
 from idleness_adapters.acp import methods
 from idleness_adapters.acp.conversation import from_agent, from_client, notices
+from idleness_adapters.acp.conversation.requests import is_cancelled_by
 from idleness_adapters.acp.conversation.sessions import History, SessionState, Stage
 from idleness_adapters.acp.conversation.setup import subject_of
 from idleness_adapters.acp.frames import encode, members, rewritten
@@ -18,7 +19,6 @@ from idleness_adapters.acp.jsonrpc import (
     id_of,
     part,
     result,
-    session_id,
 )
 from idleness_adapters.proxy.agent import Declined, refusal
 from idleness_adapters.proxy.inbox import ClientFrame, Inbox
@@ -174,7 +174,7 @@ class Dispatcher(Listener):
         for cancel in incoming.asks:
             for waiting in self.inbox.waiting:
                 for ask in waiting.asks:
-                    if _is_cancelled_by(ask, cancel):
+                    if is_cancelled_by(ask, cancel):
                         self._answer(waiting, [notices.cancelled(ask, self._conversation.setup.version)])
                         waiting.remove(ask)
         sessions = filter(None, map(self._conversation.session_of, incoming.asks))
@@ -252,12 +252,3 @@ def _may_mend(ask: Json) -> bool:
     """The client may be about to put right the very thing that fails, or to find out what does."""
     method = ask["method"]
     return method in methods.OPENS or methods.is_read(method) or bool(subject_of(method, part(ask, "params")))
-
-
-def _is_cancelled_by(ask: Json, cancel: Json) -> bool:
-    if "id" not in ask:
-        return False
-    if cancel["method"] == methods.CANCEL_REQUEST:
-        return id_of(ask) == id_of(part(cancel, "params"), "requestId")
-    same_session = session_id(ask) == session_id(cancel)
-    return cancel["method"] == methods.CANCEL_TURN and same_session and "prompt" in part(ask, "params")

@@ -269,7 +269,11 @@ class Proxy(Control):
             self.monitor.work != work
             or not self._dispatcher.inbox.empty
             or self.state is AgentState.WAKING
-            or (self.state is AgentState.AWAKE and conversation.setup.greeting is None)
+            or (
+                self.state is AgentState.AWAKE
+                and conversation.setup.greeting is None
+                and not conversation.was_refused
+            )
             or unseen
             or any(now - since < _TO_ANSWER for since in reads)
         )

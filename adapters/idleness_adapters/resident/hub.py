@@ -9,13 +9,15 @@
 """
 
 import asyncio
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 from idleness import Clock
+from idleness.durations import Duration, Instant
 from idleness_adapters.acp import methods
 from idleness_adapters.acp.conversation import notices
 from idleness_adapters.acp.conversation.conversation import Conversation
+from idleness_adapters.acp.conversation.requests import is_cancelled_by
 from idleness_adapters.acp.conversation.sessions import SessionState
 from idleness_adapters.acp.frames import encode, members, parse
 from idleness_adapters.acp.jsonrpc import (
@@ -37,6 +39,8 @@ from idleness_adapters.acp.jsonrpc import (
 )
 from idleness_adapters.proxy.ports import Link, Listener
 from idleness_adapters.resident import joining
+from idleness_adapters.resident.asking import AgentRequests
+from idleness_adapters.resident.held import LONGEST_WAIT, Held, HeldMessage
 from idleness_adapters.resident.log import Entry, Log
 from idleness_adapters.resident.paths import Paths
 from idleness_adapters.resident.protocol import (
@@ -48,12 +52,12 @@ from idleness_adapters.resident.protocol import (
     control,
     unnumbered,
 )
+from idleness_adapters.resident.replays import Replays
 from idleness_adapters.resident.saved import Saved
 from idleness_adapters.resident.seats import Outlet, Seat, Seats
 
 MOST_CLIENTS = 64
 _LONGEST_END = 2**14
-_REOPENS = methods.LOAD, methods.RESUME
 _ENDED = ("completed", "failed", "cancelled")
 _LOST = "the workspace or its resident was restarted, so nobody knows how this ended"
 _ELSEWHERE = "another agent of this workspace has that session: open it on a connection of its own"
@@ -80,16 +84,13 @@ class Hub(Link):
     ) -> None:
         self.conversation, self._clock, self._home = conversation, clock, home
         self.crashes, self.log = saved.next_crashes, Log(saved.seal.log if saved.seal else None)
-        self.seats = Seats(self.log, clock, self._gap_notice)
+        self.replays = Replays(conversation, self.log)
+        self.seats = Seats(self.log, clock, self.replays.gap_notice)
+        self.agent_requests = AgentRequests(self.log, self.seats, clock)
         for name, received in saved.seal.received.items() if saved.seal else ():
             self.seats.by_name[name] = Seat(name, received=received)
         self._asked: dict[Id, _Asked] = {}
-        self._awaited: dict[Id, tuple[Id, Entry]] = {}
-        """The agent's open requests, by the id that clients see. No two residents show the same one."""
-        self._turn_of: dict[str, Seat] = {}
-        self._history_from: dict[str, int] = {}
-        self._held: list[tuple[Seat, Json]] = []
-        """What waits for the end of a replay, which cannot be told from a turn or from another replay."""
+        self._held = Held()
         self._reading = True
         self.is_another_agents: Callable[[str], bool] = lambda _: False
         self.before_answer: Callable[[SessionState], None] = lambda _: None
@@ -109,12 +110,12 @@ class Hub(Link):
         seat.returns, seat.read_only, seat.moved_at = hello.returns, read_only, self._clock.now()
         for session, params in hello.sessions.items():
             seat.sessions.setdefault(session, seat.cursor)
-            seat.paths[session] = self._paths_for(seat, params)
+            seat.paths[session] = self._paths_for(seat, params, session)
         if not read_only:
             joining.take_secrets(self.conversation, hello, seat)
         answered = {id for each in self.log.since(seat.cursor) if each.to == seat.name for id in each.answers}
         answered |= {each.id for each in self._asked.values() if each.seat is seat}
-        answered |= {id_of(message) for sender, message in self._held if sender is seat}
+        answered |= {id_of(each.message) for each in self._held if each.seat is seat}
         for number, id in hello.open if knows_all else ():
             if number <= seat.received and id not in answered:
                 self._answer(seat, error(id, _LOST))
@@ -130,14 +131,13 @@ class Hub(Link):
         seat.outlet, seat.moved_at = None, self._clock.now()
         if bye:
             self.seats.by_name.pop(seat.name, None)
-            for session in seat.sessions:
-                self.log.saw(session, bye.cursor or 0)
+            self.replays.confirm(seat, bye.cursor or 0)
+        self.replays.has_left(seat)
         self.tidy()
 
     def heard(self, seat: Seat, line: bytes) -> None:
         number, cursor, frame = unnumbered(line)
-        for session in seat.sessions:
-            self.log.saw(session, cursor)
+        self.replays.confirm(seat, cursor)
         if number <= seat.received:
             return
         seat.received, value = number, parse(frame)
@@ -160,17 +160,19 @@ class Hub(Link):
             self._proxy.pressure_changed()
 
     def tidy(self) -> None:
-        """Call it now and then. A person can be waited for, but a file or a terminal cannot."""
-        for shown, (id, entry) in list(self._awaited.items()):
-            seat = self.seats.by_name.get(entry.to or "")
-            if not (entry.asks or (seat and seat.may_answer(self._clock.now()))):
-                self.log.settle(self._awaited.pop(shown)[1])
-                self._proxy.frames([encode(error(id, "the client has gone"))])
+        """Call it now and then."""
+        for answer in self.agent_requests.give_up():
+            self._proxy.frames([encode(answer)])
+        self.refuse_held("the agent has yet to answer an earlier load, or a choice of mode", LONGEST_WAIT)
         self.deliver()
 
-    @property
-    def has_open_question(self) -> bool:
-        return bool(self._awaited)
+    def refuse_held(self, cause: str, longer_than: Duration = -1) -> None:
+        for seat, message, _ in self._held.take(lambda each: self._clock.now() - each.since > longer_than):
+            if "id" in message:
+                self._answer(seat, error(id_of(message), f"this was not sent: {cause}"))
+
+    def is_awaiting(self, seat: Seat) -> bool:
+        return any(each.seat is seat for each in self._asked.values())
 
     # As the proxy's link
 
@@ -197,10 +199,10 @@ class Hub(Link):
             for message in members(value):
                 if "method" not in message:
                     self._agent_answered(message)
-                elif "id" in message:
-                    self._agent_asked(message)
-                else:
+                elif "id" not in message:
                     self._agent_told(message, frame if message is value else encode(message))
+                elif not self.agent_requests.ask(message, self._session_of(message)):
+                    asyncio.get_running_loop().call_soon(self.tidy)  # Not now, from within the proxy.
         self.seats.deliver()
 
     async def flush(self) -> None:
@@ -212,34 +214,38 @@ class Hub(Link):
 
     # From a client
 
-    def _take(self, seat: Seat, message: Json, frame: bytes | None = None) -> None:
-        if "method" in message and self._must_wait(message):
-            return self._held.append((seat, message))
-        passed = self._request(seat, message) if "method" in message else self._reply(seat, message)
+    def _take(
+        self, seat: Seat, message: Json, frame: bytes | None = None, since: Instant | None = None
+    ) -> None:
+        if "method" not in message:
+            passed = self.agent_requests.answered(seat, message)
+        elif methods.is_cancel(message["method"]):
+            self._cancel_held(seat, message)
+            passed = self._request(seat, message)
+        elif self._held.stands_before(message, self._open_methods(session_id(message))):
+            return self._held.append(HeldMessage(seat, message, since or self._clock.now()))
+        else:
+            passed = self._request(seat, message)
         if passed is not None:
             self._proxy.frames([frame if frame and passed is message else encode(passed)])
 
-    def _must_wait(self, message: Json) -> bool:
-        session = session_id(message)
-        if message["method"] in (*_REOPENS, methods.PROMPT) and self._open_request(_REOPENS, session):
-            return True
-        return any(session_id(each) == session for _, each in self._held)
-
     def _take_held(self) -> None:
-        held, self._held = self._held, []
-        for seat, message in held:
-            self._take(seat, message)
+        for each in self._held.take():
+            self._take(each.seat, each.message, since=each.since)
         self.deliver()
 
-    def _open_request(self, kinds: Collection[str], session: str | None) -> _Asked | None:
-        asked = self._asked.values() if session else ()
-        return next((each for each in asked if each.session == session and each.method in kinds), None)
+    def _cancel_held(self, seat: Seat, cancel: Json) -> None:
+        for each in self._held.take(lambda each: each.seat is seat and is_cancelled_by(each.message, cancel)):
+            self._answer(seat, notices.cancelled(each.message, self.conversation.setup.version))
+
+    def _open_methods(self, session: str | None) -> list[str]:
+        return [each.method for each in self._asked.values() if each.session == session] if session else []
 
     def _request(self, seat: Seat, message: Json) -> Json | None:
         method, id = message["method"], id_of(message)
-        if method in methods.OPENS:
-            named = session_id(message) if method in _REOPENS else None
-            seat.paths[None] = seat.paths[named] = self._paths_for(seat, part(message, "params"))
+        if method in methods.OPENS or (method == "session/list" and "cwd" in part(message, "params")):
+            named = session_id(message) if method in methods.REOPENS else None
+            seat.paths[None] = seat.paths[named] = self._paths_for(seat, part(message, "params"), named)
         message = seat.inward(message, None if method in methods.OPENS else session_id(message))
         params, session = part(message, "params"), self.conversation.session_of(message)
         if method == methods.CANCEL_REQUEST:
@@ -258,48 +264,33 @@ class Hub(Link):
             if "id" in message:
                 self._answer(seat, answer)
             return None
-        if session and method in _REOPENS and "id" in message:
-            wants_history = joining.wants_history(message)
-            is_prompted = self._open_request([methods.PROMPT], session.id)
+        if session and method in methods.REOPENS and "id" in message:
+            is_prompted = methods.PROMPT in self._open_methods(session.id)
             if seat.read_only or is_prompted or not joining.needs_agent(self.conversation, session, message):
-                self._reopen(seat, message, wants_history=wants_history)
+                self._reopen(seat, session, message)
                 return None
-            self._history_from[session.id] = self.log.last if wants_history else 0
+            if joining.wants_history(message):
+                self.replays.history_begins(session.id)
         if name := session_id(message):
             self._open_for(seat, name)
         if "id" not in message:
             return message
         ours_id = id_like(id) if id in self._asked else id
-        chosen = joining.chosen_in(session) if session and method in _REOPENS else None
+        chosen = joining.chosen_in(session) if session and method in methods.REOPENS else None
         self._asked[ours_id] = _Asked(seat, id, method, name, chosen, seat.paths.get(None))
         if name and "prompt" in params:
-            self._turn_of[name] = seat
+            self.agent_requests.turn_of[name] = seat
             for block in parts(params, "prompt") if self.conversation.setup.version == 1 else ():
                 said = encode(session_update(name, "user_message_chunk", content=block))
                 self.log.add(Entry(said, name, but=seat.name, is_history=True))
-            self.log.saw(name, self.log.last)
+            self.replays.confirm(seat, self.log.last, [name])
         return message if ours_id == id else {**message, "id": ours_id}
 
-    def _reply(self, seat: Seat, answer: Json) -> Json | None:
-        id, entry = self._awaited.get(shown := id_of(answer), (None, None))
-        if entry is None or seat.read_only or entry.to not in (None, seat.name):
-            return None
-        self._withdraw(shown, but=seat.name)
-        return {**seat.inward(answer, entry.session), "id": id}
-
-    def _reopen(self, seat: Seat, request: Json, *, wants_history: bool) -> None:
+    def _reopen(self, seat: Seat, session: SessionState, request: Json) -> None:
         """From the log, because the agent need not hear of it, or would be disturbed in mid-turn."""
-        session = self.conversation.sessions[session_id(request) or ""]
         if not seat.read_only:
             session.params, session.params_lost = part(request, "params"), False
-        start = self._history_from.get(session.id, -1) if wants_history else self.log.seen.get(session.id, 0)
-        is_whole = self.log.evicted.get(session.id, 0) <= start or (start < 0 and not session.has_history)
-        told = [] if is_whole else self._gap_notice(session.id)
-        for entry in [each for each in self.log.since(max(start, 0)) if each.session == session.id]:
-            if entry.is_history and (wants_history or not entry.to):
-                self.log.add(Entry(entry.frame, to=seat.name))
-        for each in *told, *joining.before_the_answer(self.conversation, session, request):
-            self.log.add(Entry(encode(each), to=seat.name))
+        self.replays.give(seat, session, request)
         self._answer(seat, result(id_of(request), session.choices.as_result()))
         seat.sessions.pop(session.id, None)
         self._open_for(seat, session.id)
@@ -308,18 +299,16 @@ class Hub(Link):
     def _open_for(self, seat: Seat, session: str) -> None:
         if session not in seat.sessions:
             seat.sessions[session] = self.log.last
-            for _, entry in self._awaited.values() if not seat.read_only else ():
-                if entry.asks and entry.session == session:
-                    self.log.add(Entry(entry.frame, to=seat.name, end=entry.frame))
+            self.agent_requests.ask_again(seat, session)
 
-    def _paths_for(self, seat: Seat, params: Json) -> Paths | None:
-        """A folder under one that is translated already is that project's subfolder."""
-        theirs = text(params, "cwd")
-        if not (theirs and (ours := self._home(theirs))):
+    def _paths_for(self, seat: Seat, params: Json, session: str | None) -> Paths | None:
+        """A folder under one that is translated is that project's subfolder. A session keeps its own."""
+        theirs, known = text(params, "cwd"), self.conversation.sessions.get(session or "")
+        if not (theirs and (home := self._home(theirs))):
             return None
-        return next(
-            (each for each in seat.paths.values() if each and each.covers(theirs)), Paths(theirs, ours)
-        )
+        its_own = text(known.params, "cwd") if known else None
+        new = Paths(theirs, its_own if its_own and self._home(its_own) is None else home)
+        return next((each for each in seat.paths.values() if each and each.covers(theirs)), new)
 
     def _answer(self, seat: Seat, answer: Json, brief: Json | None = None) -> None:
         frame = end = encode(answer)
@@ -341,7 +330,8 @@ class Hub(Link):
             asyncio.get_running_loop().call_soon(self._take_held)  # Not now, from within the proxy.
         answer, given, brief = {**answer, "id": asked.id}, part(answer, "result"), None
         session = self.conversation.sessions.get(text(given, "sessionId") or asked.session or "")
-        if asked.method == methods.PROMPT and asked.session and self.conversation.setup.version == 1:
+        setup = self.conversation.setup
+        if asked.method == methods.PROMPT and asked.session and setup.version == 1:
             reason = "error" if failed(answer) else (text(given, "stopReason") or "")[:32]
             brief = (
                 error(asked.id, "the turn failed")
@@ -354,58 +344,37 @@ class Hub(Link):
             )
         elif session and asked.method in methods.OPENS and not failed(answer):
             if asked.method == methods.NEW:
-                self._history_from[session.id] = self.log.last
+                self.replays.history_begins(session.id)
             self._open_for(asked.seat, session.id)
             asked.seat.paths[session.id] = asked.paths
-            self.log.saw(session.id, self.log.last)
+            self.replays.confirm(asked.seat, self.log.last, [session.id])
             if asked.choices:
                 answer["result"] = given | joining.owed_again(session, asked.choices)
         elif asked.session and methods.closes(asked.method) and not failed(answer):
             self._forget(asked.session)
+        elif methods.is_login(asked.method) and not failed(answer) and setup.login_by is not None:
+            setup.login_by = asked.seat.name
         if session:
             self.before_answer(session)
         self._answer(asked.seat, answer, brief)
 
-    def _agent_asked(self, request: Json) -> None:
-        shown, session = id_like(id_of(request)), self._session_of(request)
-        frame, asks = encode({**request, "id": shown}), methods.is_question(request["method"])
-        may_answer = (each for each in self.seats.present if not each.read_only)
-        others = (each for each in may_answer if session is None or session in each.sessions)
-        seat = self._turn_of.get(session or "")
-        seat = (
-            seat
-            if seat and seat.name in self.seats.by_name and seat.may_answer(self._clock.now())
-            else next(others, None)
-        )
-        entry = Entry(frame, session, None if asks else seat.name if seat else "nobody", asks=asks, end=frame)
-        self._awaited[shown] = id_of(request), self.log.add(entry)
-        if not (asks or (seat and seat.outlet)):
-            asyncio.get_running_loop().call_soon(self.tidy)  # Not now, from within the proxy.
-
     def _agent_told(self, message: Json, frame: bytes) -> None:
         params, session = part(message, "params"), self._session_of(message)
         if message["method"] == methods.CANCEL_REQUEST:
-            for shown in [key for key, (id, _) in self._awaited.items() if id == id_of(params, "requestId")]:
-                self._withdraw(shown)
-            return
+            return self.agent_requests.cancel(id_of(params, "requestId"))
         entry = Entry(frame, session, is_history=message["method"] == "session/update")
-        if reopening := self._open_request(_REOPENS, session):
-            entry.to = reopening.seat.name  # It is a replay, which the others have had.
+        for asked in self._asked.values():
+            if asked.method in methods.REOPENS and asked.session == session:
+                entry.to = asked.seat.name  # It is a replay, which the others have had.
         update = part(params, "update")
         if update.get("status") in _ENDED and (call := text(update, "toolCallId")):
             final = session_update(
                 params["sessionId"], "tool_call_update", toolCallId=call, status=update["status"]
             )
-            entry.end = encode(final)
+            entry.end, entry.is_minor = encode(final), True
         elif update.get("sessionUpdate") == "state_update":
             entry.end = frame
         self.log.add(entry)
-
-    def _withdraw(self, shown: Id, but: str | None = None) -> None:
-        _, entry = self._awaited.pop(shown)
-        self.log.settle(entry)
-        cancel = encode(notification(methods.CANCEL_REQUEST, {"requestId": shown}))
-        self.log.add(Entry(cancel, entry.session, entry.to, but, asks=True, end=cancel))
 
     def _session_of(self, message: Json) -> str | None:
         """None for one that no client can have open yet."""
@@ -414,12 +383,7 @@ class Hub(Link):
 
     def _forget(self, session: str) -> None:
         self.log.forget(session)
-        self._turn_of.pop(session, None)
-        for each in self._history_from, *(seat.sessions for seat in self.seats.by_name.values()):
-            each.pop(session, None)
+        self.agent_requests.turn_of.pop(session, None)
+        self.replays.forget(session)
         for seat in self.seats.by_name.values():
-            seat.paths.pop(session, None)
-
-    def _gap_notice(self, session: str) -> list[Json]:
-        sentence = "Part of this thread is not shown. Open it again when the agent is idle to see all of it."
-        return notices.saying([sentence], session, self.conversation.setup)
+            seat.forget(session)

@@ -20,7 +20,7 @@ def take_secrets(conversation: Conversation, hello: Hello, seat: Seat) -> None:
     setup = conversation.setup
     for method, params in hello.setup:
         if method != methods.INITIALIZE:
-            setup.recall(method, params)
+            setup.recall(method, params, seat.name)
         elif setup.greeting_is_partial and params.get("protocolVersion") == part(setup.greeting).get(
             "protocolVersion"
         ):

@@ -23,6 +23,8 @@ class Entry:
     asks: bool = False
     end: bytes | None = None
     """What is left of it once it is evicted, if a client must not miss it."""
+    is_minor: bool = False
+    """Nobody waits for that, so it gives way first if there are too many."""
     may_be_stored: bool = False
     """That holds no users' text."""
     number: int = 0
@@ -82,12 +84,9 @@ class Log:
                 self.evicted[entry.session] = entry.number
 
     def _keep_end(self, entry: Entry, end: bytes) -> None:
-        """If there are too many, the end of a tool call gives way before anything that is waited for."""
         entry.frame, self._ends[entry.number] = end, entry
         if len(self._ends) > _MOST_ENDS:
-            minor = (
-                each for each in self._ends.values() if not (each.asks or each.answers or each.may_be_stored)
-            )
+            minor = (each for each in self._ends.values() if each.is_minor)
             del self._ends[next(minor, next(iter(self._ends.values()))).number]
 
     def settle(self, request: Entry) -> None:

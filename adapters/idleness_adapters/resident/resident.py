@@ -9,7 +9,7 @@ from functools import partial
 import anyio
 
 from idleness import Clock
-from idleness.durations import SECOND
+from idleness.durations import MINUTE, SECOND, Instant
 from idleness.evidence.effort import measure_every
 from idleness.records.attachments import MAX_ATTACHMENTS, SURROUNDINGS
 from idleness.values import Value, replace
@@ -35,6 +35,8 @@ from idleness_adapters.resident.protocol import (
 from idleness_adapters.resident.surroundings import Surroundings
 from idleness_adapters.resident.tenant import Tenant
 
+_TO_STOP = MINUTE
+
 
 class Resident:
     """`launcher` and `home` are for the agent that a `Join` describes: see `Hub` for the second."""
@@ -53,8 +55,9 @@ class Resident:
         """The agents that an earlier resident had, until a client comes for one of their sessions."""
         self._asked: asyncio.Queue[tuple[Connection, Value]] = asyncio.Queue()
         self._sealed_under: Token | None = None
-        self._token: Token = (0, 0)
-        """The latest under which the workspace was known to run."""
+        self._sealed_at: Instant = 0
+        self._versions: dict[int, int] = {}
+        """For each registration, since services may share it: the latest at which it was known to run."""
         self._looked: tuple[str, dict[str, int]] = "", {}
         """The last sleep that looked, and each agent's work at that time."""
         self._answering, self._tasks = anyio.Lock(), anyio.create_task_group()
@@ -90,13 +93,25 @@ class Resident:
     def _take(self, terms: Terms) -> None:
         self._surroundings.jobs.policy = terms.known_policy
         self._surroundings.expected = terms.expected
-        self._token = max(self._token, terms.token or self._token)
-        if self._sealed_under and self._token > self._sealed_under and not self._answering.locked():
-            self._sealed_under = None
+        if terms.token:
+            registration, version = terms.token
+            self._versions[registration] = max(version, self._versions.get(registration, 0))
+            if self._lifts_the_seal(terms.token) and not self._answering.locked():
+                self._sealed_under = None
         for tenant in self._tenants.values():
             tenant.follow(terms)
             if self._sealed_under is None:
                 tenant.unseal()
+
+    def _lifts_the_seal(self, token: Token) -> bool:
+        """Another service knows nothing of that sleep, so it counts only once the stop has had its time."""
+        if self._sealed_under is None or token[0] != self._sealed_under[0]:
+            return self._clock.now() - self._sealed_at > _TO_STOP
+        return self._versions[token[0]] > self._sealed_under[1]
+
+    @property
+    def _epoch(self) -> int:
+        return max(self._versions.values(), default=0)
 
     def _join(self, connection: Connection, join: Join) -> None:
         self._take(join.terms)
@@ -114,7 +129,7 @@ class Resident:
         tenant.changed()
 
     def _take_in(self, join: Join) -> None:
-        home, epoch = partial(self._home, join), self._token[1]
+        home, epoch = partial(self._home, join), self._epoch
         tenant = self._unused[join.agent] = Tenant(join, self._launcher(join), self._clock, epoch, home)
         tenant.hub.is_another_agents = lambda session: self._holder(session) is not None
         self._tasks.start_soon(self._keep, tenant)
@@ -138,7 +153,11 @@ class Resident:
 
     def _follow_session(self, connection: Connection, join: Join, line: bytes) -> None:
         """One session is never open in two agents, so a new client that asks for another's goes there."""
-        if not connection.place or connection.place[1].sessions:
+        if (
+            not connection.place
+            or connection.place[1].sessions
+            or connection.place[0].is_awaiting(connection.place[1])
+        ):
             return
         (hub, seat), message = connection.place, part(parse(unnumbered(line)[2]))
         session = session_id(message) if message.get("method") in methods.OPENS else None
@@ -163,7 +182,7 @@ class Resident:
         connection.close()
 
     def _statuses(self) -> tuple[Status, ...]:
-        return *(each.status() for each in self._tenants.values()), self._surroundings.status(self._token[1])
+        return *(each.status() for each in self._tenants.values()), self._surroundings.status(self._epoch)
 
     def _not_kept(self, look: Look) -> str | None:
         if look.lasting is None:
@@ -188,13 +207,13 @@ class Resident:
         """There is no await between its checks and the moment when frames stop crossing."""
         await self._surroundings.look(self._proxies, patiently=True)
         tenants, (run, work) = list(self._tenants.values()), self._looked
-        if seal.token < self._token:
+        if seal.token[1] < self._versions.get(seal.token[0], 0):
             return False  # It is late: the workspace has been seen to run since.
         is_busy = run != seal.run or any(each.proxy.is_busy(work.get(each.name, -1)) for each in tenants)
         is_busy |= self._surroundings.work != work.get(SURROUNDINGS)
         if is_busy and not seal.forced:
             return False
-        self._sealed_under = seal.token
+        self._sealed_under, self._sealed_at = seal.token, self._clock.now()
         for tenant in tenants:
             if seal.stops:
                 tenant.proxy.begin_stop()

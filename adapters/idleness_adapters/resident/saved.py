@@ -55,7 +55,7 @@ class Saved(Value):
     seal: SavedSeal | None = None
     was_open: bool = False
     """A resident could take frames under it."""
-    is_logged_out: bool = False
+    login_by: str | None = None
 
     @classmethod
     def read(cls, stored: str | None) -> "Saved":
@@ -92,9 +92,7 @@ class Saved(Value):
         greeting = setup.greeting and {
             name: each for name, each in setup.greeting.items() if name in _GREETING
         }
-        return cls(
-            1, crashes, greeting, setup.welcome, tuple(sessions), seal, seal is None, setup.is_logged_out
-        )
+        return cls(1, crashes, greeting, setup.welcome, tuple(sessions), seal, seal is None, setup.login_by)
 
     def to_store(self) -> str:
         """The service keeps only so much. Lists of options give way to that, and never the choices."""
@@ -119,7 +117,7 @@ class Saved(Value):
         if self.greeting is None:
             return
         conversation.setup.greeted(0, self.greeting, self.welcome)
-        conversation.setup.greeting_is_partial, conversation.setup.is_logged_out = True, self.is_logged_out
+        conversation.setup.greeting_is_partial, conversation.setup.login_by = True, self.login_by
         conversation.quirks = conversation.monitor.observer.greeted(self.welcome)
         for used_at, each in enumerate(self.sessions):
             session = conversation.sessions[each.id] = SessionState(

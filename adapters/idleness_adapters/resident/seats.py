@@ -44,6 +44,8 @@ class Seat:
     received: int = 0
     sessions: dict[str, int] = field(default_factory=dict)
     """Those that it has open, each with the number after which it hears of it."""
+    confirmed: dict[str, int] = field(default_factory=dict)
+    """By session: how far it is known to have got."""
     paths: dict[str | None, Paths | None] = field(default_factory=dict)
     """By session. Those of its latest open are under None."""
     moved_at: Instant = 0
@@ -56,6 +58,11 @@ class Seat:
     def may_answer(self, now: Instant) -> bool:
         """One whose connection has broken is waited for, a little."""
         return bool(self.outlet) or now - self.moved_at < (2 * MINUTE if self.returns else 10 * SECOND)
+
+    def forget(self, session: str) -> None:
+        self.sessions.pop(session, None)
+        self.confirmed.pop(session, None)
+        self.paths.pop(session, None)
 
     def paths_in(self, session: str | None) -> Paths | None:
         return self.paths.get(session if session in self.paths else None)

@@ -80,9 +80,10 @@ class Tenant(Decider):
     def close_doors(self) -> None:
         """From here on no frame is delivered. What has been said to each client is sent first."""
         hub, reads = self.hub, self.conversation.reads.to_lend(self.conversation.monitor.work, _MOST_READS)
+        hub.refuse_held("the workspace was put to sleep by force")
+        hub.deliver()
         for seat in hub.seats.present:
-            for session in seat.sessions:
-                hub.log.saw(session, seat.cursor)
+            hub.replays.confirm(seat, seat.cursor)
             if outlet := seat.outlet:
                 # Its tether must know that the frames which were only for others are none that it lacks.
                 outlet.send([numbered(b"", seat.cursor, seat.received), control(Sealed(reads))])
@@ -91,7 +92,7 @@ class Tenant(Decider):
     async def seal(self) -> None:
         await self.proxy.finish_stop()
         received = {name: each.received for name, each in self.hub.seats.by_name.items()}
-        self._seal = SavedSeal(self.hub.log.to_save(), received, self.hub.has_open_question)
+        self._seal = SavedSeal(self.hub.log.to_save(), received, bool(self.hub.agent_requests))
 
     def unseal(self) -> None:
         self._seal = None

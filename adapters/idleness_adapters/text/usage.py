@@ -2,12 +2,16 @@
 
 import csv
 import io
+import re
 from collections.abc import Iterator, Sequence
 
 from idleness.controller.usage import Usage, UsageRow
 from idleness.durations import HOUR
 
 _TIMES = "awake", "work", "idle", "kept", "unknown", "frozen", "stopped"
+_READ_AS_A_VALUE = re.compile(
+    r"true|false|(jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*\W*\d.*", re.I
+)
 
 
 def as_csv(usage: Usage) -> str:
@@ -21,8 +25,10 @@ def as_csv(usage: Usage) -> str:
 
 
 def _as_text(label: str | None) -> str:
-    """A spreadsheet would run `=A1` as a formula, and turn `007` or `1-2` into a number or a date."""
-    return "" if label is None else label if label[:1].isalpha() else f"'{label}"
+    """A spreadsheet would run `=A1` as a formula, and turn `007` or `Jan 5` into a number or a date."""
+    if label is None:
+        return ""
+    return label if label[:1].isalpha() and not _READ_AS_A_VALUE.fullmatch(label) else f"'{label}"
 
 
 def as_table(usage: Usage) -> Iterator[list[str]]:

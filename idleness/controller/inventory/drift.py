@@ -222,11 +222,16 @@ async def check_before_wake(claimed: ClaimedRun) -> None:
         except Exception as error:
             return claimed.log(error)
     gone = sighting.presence is Presence.GONE
-    found_down = thought_awake and not gone and sighting.presence is not Presence.RUNNING
+    # A frozen one has died, or a stop has worked though we never heard so. Its losses are not yet counted.
+    unheard = known.sleep.stop_sent_at is not None and known.lost_by_a_stop(now(), claimed.policy)
+    died = not thought_awake and sighting.presence is Presence.STOPPED and bool(known.frozen or unheard)
+    found_down = died or (thought_awake and not gone and sighting.presence is not Presence.RUNNING)
 
     async def correct(tx: Transaction, workspace: Workspace) -> Workspace:
         if found_down and workspace.sessions != known.sessions:
             raise _Outdated(workspace)
+        if died:
+            workspace, _ = await stopped_outside(tx, workspace, Trigger.DRIFT)
         workspace = await corrected(tx, workspace, sighting)
         return tx.step(workspace, Step.WAKE) if found_down else workspace
 

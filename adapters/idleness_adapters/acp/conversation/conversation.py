@@ -57,6 +57,8 @@ class Conversation:
         self.quirks: type[Quirks] = Quirks
         self.reads = Reads()
         self.answered_any = False
+        self.was_refused = False
+        """The agent has refused an `initialize`."""
         self.last_opened: Json = {}
         """The params of the client's latest open, whose notifications may come before its answer."""
         self.just_opened: dict[str, Instant] = {}

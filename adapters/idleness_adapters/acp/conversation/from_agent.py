@@ -140,6 +140,8 @@ def _answer(conversation: Conversation, answer: Json, now: Instant) -> Json:
         _granted(conversation, request, part(answer, "result"), session, now)
     elif session and method in methods.OPENS:
         conversation.not_loaded(session)
+    elif method == methods.INITIALIZE:
+        conversation.was_refused = True
     if part(answer, "error").get("code") == AUTH_REQUIRED:
         conversation.setup.login_demanded()
     return answer

@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 
 from idleness.durations import Instant
+from idleness_adapters.acp import methods
 from idleness_adapters.acp.jsonrpc import (
     CANCELLED,
     Id,
@@ -13,6 +14,7 @@ from idleness_adapters.acp.jsonrpc import (
     notification,
     part,
     result,
+    session_id,
 )
 from idleness_adapters.acp.methods import CANCEL_REQUEST, ELICITATION, PERMISSION
 from idleness_adapters.acp.track import bounded
@@ -78,3 +80,12 @@ class Requests:
         self._withdrawn[shown] = None
         bounded(self._withdrawn)
         return notification(CANCEL_REQUEST, {"requestId": shown})
+
+
+def is_cancelled_by(ask: Json, cancel: Json) -> bool:
+    if "id" not in ask:
+        return False
+    if cancel["method"] == methods.CANCEL_REQUEST:
+        return id_of(ask) == id_of(part(cancel, "params"), "requestId")
+    same_session = session_id(ask) == session_id(cancel)
+    return cancel["method"] == methods.CANCEL_TURN and same_session and "prompt" in part(ask, "params")

@@ -41,8 +41,8 @@ class Setup:
         self.subscription_ids = Aliases("subscriptionId")
         self.owed: dict[str, SetupRequest] = {}
         """The logins and providers that the running process has yet to be given, by subject and in order."""
-        self.is_logged_out = False
-        """Then only a new login counts, and none that a returning client brings again."""
+        self.login_by: str | None = None
+        """After a logout: the only client whose login may be recalled, or "" while there is none."""
         self._steps: dict[str, SetupRequest] = {}
         self._withheld: SetupRequest | None = None
 
@@ -70,7 +70,6 @@ class Setup:
         """The agent has granted a request, which may be one to repeat."""
         if subject := subject_of(method, params):
             self.forget(subject)
-            self.is_logged_out = methods.is_logout(method) if subject == LOGIN else self.is_logged_out
             if not methods.is_logout(method):
                 self._steps[subject] = SetupRequest(method, params)
         elif methods.verb(method) == "subscribe":
@@ -81,10 +80,10 @@ class Setup:
             self.subscriptions.pop(id := text(params, "subscriptionId") or _unnamed(method, params), None)
             self.subscription_ids.remove(id)
 
-    def recall(self, method: str, params: Json) -> None:
+    def recall(self, method: str, params: Json, client: str) -> None:
         """A login or a provider that an earlier proxy's agent was given, and that ours has not been."""
         subject = subject_of(method, params)
-        is_over = methods.is_logout(method) or (subject == LOGIN and self.is_logged_out)
+        is_over = methods.is_logout(method) or (subject == LOGIN and self.login_by not in (None, client))
         if subject and subject not in self._steps and self.greeting is not None and not is_over:
             step = self._steps[subject] = SetupRequest(method, params)
             if subject == LOGIN and _may_need_a_person(params):
@@ -94,7 +93,7 @@ class Setup:
 
     def log_out(self) -> None:
         self.forget(LOGIN)
-        self.is_logged_out = True
+        self.login_by = ""
 
     def forget(self, subject: str) -> None:
         self._steps.pop(subject, None)

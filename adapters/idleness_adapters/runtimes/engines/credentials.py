@@ -12,6 +12,8 @@ from kubernetes_asyncio.config.kube_config import KubeConfigMerger
 from idleness import Cause, Invalid, RuntimeFailure
 
 _OWN_NAMESPACE = Path("/var/run/secrets/kubernetes.io/serviceaccount/namespace")
+_settled: dict[tuple[str, str], tuple[str | None, str]] = {}
+"""Each context's server and namespace, by its files and name. A reload must not follow a change of those."""
 
 
 class Credentials:
@@ -53,9 +55,6 @@ class Credentials:
             fresh, certificate = await self._read()
         except Invalid as error:
             raise RuntimeFailure(error.problem, cause=Cause.FORBIDDEN) from None
-        if fresh.host != known.host:
-            moved = f"the context {self._context!r} now leads to {fresh.host}, and not to {known.host}"
-            raise RuntimeFailure(f"{moved}; restart the service if that is meant", cause=Cause.FORBIDDEN)
         if certificate == self._certificate:
             known.api_key, known.refresh_api_key_hook = fresh.api_key, fresh.refresh_api_key_hook
         else:
@@ -82,7 +81,11 @@ class Credentials:
             else:
                 self._context = self._context or _current_context(files)
                 loader = await config.load_kube_config(_filled(files), self._context, read, False)
-                namespace = (loader.current_context or {})["context"].get("namespace")
+                found = read.host, (loader.current_context or {})["context"].get("namespace", "")
+                host, namespace = _settled.setdefault((files, self._context), found)
+                if host != read.host:
+                    moved = f"the context {self._context!r} now leads to {read.host}, and not to {host}"
+                    raise LookupError(f"{moved}; restart the service if that is meant")
             self.namespace = self.namespace or namespace or "default"
             return read, Path(read.cert_file).read_bytes() if read.cert_file else b""
         except Exception as error:  # The loader lets through whatever a malformed file makes it raise.

@@ -53,6 +53,7 @@ class DockerHost:
         return found
 
     @classmethod
+    @cache  # As with `_current_context`.
     def _of_context(cls, contexts: Path, name: str) -> "DockerHost":
         digest = hashlib.sha256(name.encode()).hexdigest()
         try:

@@ -4,6 +4,8 @@ from typing import Annotated
 
 from fastapi import APIRouter, Body, Depends, Request
 
+from idleness.records.holds import BY_TICKET
+from idleness.values import replace
 from idleness_adapters.fleet.local import LocalFleet
 from idleness_adapters.service.http.auth import bearer
 from idleness_adapters.service.http.bodies import (
@@ -14,6 +16,7 @@ from idleness_adapters.service.http.bodies import (
     WaitRequest,
     Waits,
 )
+from idleness_adapters.service.http.tokens import Role
 from idleness_adapters.text.views import Alarm, Holds, WaitView
 
 
@@ -50,19 +53,23 @@ def callback_routes(fleet: LocalFleet) -> APIRouter:
         return Waits([*map(WaitView.of, await controller.tasks.waits(id))])
 
     @router.get("/holds")
-    async def list_holds(id: PathId) -> Holds:
-        return await fleet.holds(id)
+    async def list_holds(id: PathId, request: Request) -> Holds:
+        return _under(_prefix(request), await fleet.holds(id))
 
     @router.put("/holds/{key}")
     async def hold(
-        id: PathId, key: PathId, body: Annotated[HoldRequest, Body(default_factory=HoldRequest)]
+        id: PathId,
+        key: PathId,
+        request: Request,
+        body: Annotated[HoldRequest, Body(default_factory=HoldRequest)],
     ) -> Holds:
         """Keep the workspace awake, waking it if need be."""
-        return await fleet.hold(id, key, body.duration, renewal=body.renewal)
+        prefix = _prefix(request)
+        return _under(prefix, await fleet.hold(id, prefix + key, body.duration, renewal=body.renewal))
 
     @router.delete("/holds/{key}", status_code=204)
-    async def release(id: PathId, key: PathId) -> None:
-        await fleet.release(id, key)
+    async def release(id: PathId, key: PathId, request: Request) -> None:
+        await fleet.release(id, _prefix(request) + key)
 
     @router.put("/alarms/{key}")
     async def set_alarm(id: PathId, key: PathId, body: AlarmRequest) -> Alarm:
@@ -74,3 +81,15 @@ def callback_routes(fleet: LocalFleet) -> APIRouter:
         await fleet.cancel_alarm(id, key)
 
     return router
+
+
+def _prefix(request: Request) -> str:
+    """A ticket sees and changes only the holds that tickets have taken."""
+    return BY_TICKET if request.auth.role is Role.TICKET else ""
+
+
+def _under(prefix: str, view: Holds) -> Holds:
+    shown = (
+        replace(each, key=each.key.removeprefix(prefix)) for each in view.holds if each.key.startswith(prefix)
+    )
+    return replace(view, holds=tuple(shown))

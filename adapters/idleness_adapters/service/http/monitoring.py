@@ -1,6 +1,7 @@
 """Health, and Prometheus metrics. Gauges describe the whole fleet; counters count what this replica did."""
 
 from collections.abc import Iterable
+from contextlib import suppress
 from itertools import product
 
 from fastapi import APIRouter, Depends, Response
@@ -14,7 +15,7 @@ from prometheus_client import (
     generate_latest,
 )
 
-from idleness import Phase, Reason, Run
+from idleness import Phase, Reason, Run, StoreError
 from idleness.controller.controller import Summary
 from idleness.decisions.depth import Depth
 from idleness.durations import SECOND, Duration
@@ -48,6 +49,7 @@ class Metrics:
         self._flagged = gauge("flagged_workspaces", "Workspaces that need attention.", "attention")
         self._slept = gauge("slept_seconds", "Time asleep, summed over all workspaces, deleted ones too.")
         self._paused = gauge("paused", "1 while scheduled sleeps are paused.")
+        self._writable = gauge("store_writable", "1 if this replica can write to its store.")
         self._runs = counter("runs", "Runs that have ended.", "kind", "phase")
         self._aborts = counter("sleep_aborts", "Aborted sleeps, by where and why.", "gate", "reason")
         self._failures = counter("run_failures", "Failed runs.", "kind", "category")
@@ -92,7 +94,8 @@ class Metrics:
     def count_prompt(self, depth: Depth, waited: Duration) -> None:
         self._prompt_waits.labels(depth).observe(waited / SECOND)
 
-    def render(self, summary: Summary) -> bytes:
+    def render(self, summary: Summary, *, writable: bool) -> bytes:
+        self._writable.set(writable)
         for state, count in summary.states.items():
             self._states.labels(state).set(count)
         for reason in Reason:
@@ -120,6 +123,12 @@ def monitoring_routes(fleet: LocalFleet, gateway: Gateway | None) -> APIRouter:
 
     @router.get("/metrics", dependencies=[Depends(bearer)], response_class=PlainTextResponse)
     async def get_metrics() -> Response:
-        return Response(metrics.render(await fleet.summary()), media_type=CONTENT_TYPE_LATEST)
+        writable = False
+        with suppress(StoreError):  # On a full disk no run can be recorded, and so none is counted as failed.
+            await fleet.controller.check_store()
+            writable = True
+        return Response(
+            metrics.render(await fleet.summary(), writable=writable), media_type=CONTENT_TYPE_LATEST
+        )
 
     return router
