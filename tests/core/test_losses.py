@@ -133,7 +133,7 @@ async def test_an_open_question_is_frozen_after_the_ceiling_for_as_long_as_it_ta
     await world.observe(TurnStarted(), Opened("q", "acp_permission", patient=True, kind=WorkKind.QUESTION))
     await world.clock.advance(30 * MINUTE - SECOND)
     assert world.runtime.steps == []
-    await world.clock.advance(9 * DAY)
+    await world.clock.advance(2 * DAY)  # Beyond `max_frozen`.
     [run] = await world.controller.runs("w")
     assert (run.depth, run.choice.losses, run.lapsed) == (Depth.FROZEN, (Loss.QUESTION,), ())
     await world.observe(Released("q"))

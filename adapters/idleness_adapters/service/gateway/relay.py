@@ -5,7 +5,7 @@ nothing that matters is kept here.
 """
 
 import logging
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
 from contextlib import suppress
 from functools import partial
 from typing import NamedTuple, NoReturn, Protocol
@@ -101,9 +101,7 @@ class Relay:
         with suppress(Left):
             while True:
                 hello, self._reached = await self._hello(), False
-                workspace = await self._record()
-                self._agent = self._holder_of(hello, workspace)
-                await self._serve(hello, workspace)
+                await self._serving(hello, await self._record())
                 await self._client.write([control(Again(self._reached))])
 
     async def _hello(self) -> Hello:
@@ -141,12 +139,17 @@ class Relay:
             and self._attachment(workspace).resident is not None
         )
 
-    async def _serve(self, hello: Hello, workspace: Workspace) -> None:
+    def _serving(self, hello: Hello, workspace: Workspace) -> Awaitable[None]:
+        """A client may stay for days while its workspace sleeps, so for that it keeps no whole record."""
+        self._agent = self._holder_of(hello, workspace)
         is_wanted = self._wanted and workspace.state.running
         if self._refusal or not (is_wanted or self._can_join(workspace)):
-            return await self._stand_in(hello, workspace)
+            return self._stand_in(hello, self._attachment(workspace))
+        return self._try_to_relay(hello, workspace, start=is_wanted)
+
+    async def _try_to_relay(self, hello: Hello, workspace: Workspace, *, start: bool) -> None:
         try:
-            await self._relay(hello, workspace, start=is_wanted)
+            await self._relay(hello, workspace, start=start)
         except NotFound:
             raise
         except IdlenessError as error:
@@ -171,12 +174,10 @@ class Relay:
 
     # With no resident to hand
 
-    async def _stand_in(self, hello: Hello, workspace: Workspace) -> None:
+    async def _stand_in(self, hello: Hello, attachment: Attachment) -> None:
         refusal, self._refusal, self._wanted = self._refusal, None, False
         self._waiting = None if refusal else self._waiting
-        stand_in = StandIn(
-            self._attachment(workspace), hello, self._clock, refusal, read_only=self._read_only
-        )
+        stand_in = StandIn(attachment, hello, self._clock, refusal, read_only=self._read_only)
         stand_in.conversation.reads.borrow(self._reads.reads, stand_in.conversation.monitor.work)
 
         async def answer() -> bool:
@@ -191,7 +192,7 @@ class Relay:
         async def changed() -> bool:
             if refusal:
                 await self._clock.sleep(SECOND)  # For the requests that it answers to come again.
-            await self._until(lambda now: self._can_join(now) or self._differs(now, workspace), workspace)
+            await self._until(lambda now: self._can_join(now) or self._differs(now, attachment))
             return False
 
         if await first_of(answer, changed):
@@ -213,9 +214,9 @@ class Relay:
         if waiting and said == Delivered(waiting.id):
             self._gateway.on_prompt_delivered(waiting.depth, max(0, self._clock.now() - waiting.since))
 
-    def _differs(self, now: Workspace, before: Workspace) -> bool:
-        one, other = self._attachment(now), self._attachment(before)
-        return (one.saved, one.resident) != (other.saved, other.resident)
+    def _differs(self, workspace: Workspace, before: Attachment) -> bool:
+        now = self._attachment(workspace)
+        return (now.saved, now.resident) != (before.saved, before.resident)
 
     async def _wake(self) -> None:
         self._wanted = True
@@ -228,12 +229,13 @@ class Relay:
             cause = "the store is unavailable" if isinstance(error, StoreError) else error
             self._refusal = f"could not wake the agent: {cause}"
 
-    async def _until(self, condition: Callable[[Workspace], bool], workspace: Workspace) -> Workspace:
+    async def _until(self, condition: Callable[[Workspace], bool]) -> Workspace:
         while True:
             written = self._controller.workspaces.next_write(self._id)
             if condition(workspace := await self._record()):
                 return workspace
             with self._clock.move_on_after(_poll(workspace)):
+                del workspace
                 await written.wait()
 
     # With one
@@ -347,7 +349,7 @@ class Relay:
         told = replace(await self._gateway.terms(workspace, entrance), token=None)
         while workspace.state is not State.ASLEEP:
             version = workspace.version
-            workspace = await self._until(lambda now, version=version: now.version != version, workspace)  # type: ignore[misc]
+            workspace = await self._until(lambda now, version=version: now.version != version)  # type: ignore[misc]
             with suppress(StoreError):
                 if (terms := replace(await self._gateway.terms(workspace, entrance), token=None)) != told:
                     await line.write(control(told := terms))
