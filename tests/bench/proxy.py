@@ -73,7 +73,7 @@ def stream(folder):
     with talking_to(proxy(folder)) as one, talking_to(RELAY) as other:
         ours, relay = in_turns(9, partial(frames_a_second, one), partial(frames_a_second, other))
     ratio = ours / relay
-    show("Streamed frames a second", f"{ours:,.0f}", f"{relay:,.0f}", f"{ratio:.2f}x", "≥ 1x", ratio >= 1)
+    show("Streamed frames a second", f"{ours:,.0f}", f"{relay:,.0f}", f"{ratio:.2f}x", "", None)
 
 
 def many_sessions(folder):

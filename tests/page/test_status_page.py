@@ -226,8 +226,10 @@ def test_a_group_and_who_is_connected_show_in_the_list_and_on_each_members_page(
     visit()
     browser.lists("#rows small", ["group shop · 2 clients, 1 terminal connected", "group shop"])
     browser.shows("#rows", "shop-app, of its group, is not idle")
+    assert browser.texts("#rows .pill") == ["working", "held"]
     browser.click("shop-app")
     browser.shows("#facts", "group shop · 2 clients, 1 terminal connected")
     browser.shows("#verdict li", "a person's terminal (zsh)")
     browser.shows("#verdict", "It sleeps and wakes with the group shop: shop-db (awake).")
     assert browser.texts("#verdict code") == ["zsh"]
+    assert min(each["left"] for each in browser.boxes(".bound span")) >= browser.box(".scroller")["left"]

@@ -17,7 +17,8 @@ from idleness.durations import SECOND, Instant
 from idleness_adapters.cli.settings import Command, Settings, chosen_server, is_typed
 from idleness_adapters.files.home import Home
 from idleness_adapters.files.snapshots import PROXY_RUNTIME, Snapshots
-from idleness_adapters.fleet.local import Fleet, LocalFleet
+from idleness_adapters.fleet.local import LocalFleet
+from idleness_adapters.fleet.ports import Fleet
 from idleness_adapters.stores import open_store
 
 json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON.")

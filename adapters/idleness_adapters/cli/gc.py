@@ -10,7 +10,7 @@ from idleness import Retention, SystemClock
 from idleness_adapters.cli.common import json_option, on_fleet, print_json, print_table
 from idleness_adapters.cli.settings import Settings, with_settings
 from idleness_adapters.files.events import EventLog, InUse
-from idleness_adapters.fleet.local import Fleet
+from idleness_adapters.fleet.ports import Fleet
 
 
 @click.command()

@@ -15,7 +15,8 @@ from idleness_adapters.cli.common import json_option, local_time, on_fleet, plai
 from idleness_adapters.cli.completion import workspace_names
 from idleness_adapters.cli.naming import OWN, here, meant, the_one
 from idleness_adapters.cli.settings import DurationType, Settings, with_settings
-from idleness_adapters.fleet.local import Fleet, LocalFleet
+from idleness_adapters.fleet.local import LocalFleet
+from idleness_adapters.fleet.ports import Fleet
 from idleness_adapters.processes.programs import as_a_shell_would
 
 

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from idleness import Invalid, NotFound, Refused
 from idleness_adapters.cli.common import plain
-from idleness_adapters.fleet.local import Fleet
+from idleness_adapters.fleet.ports import Fleet
 from idleness_adapters.text import explaining
 
 _HERE = "."

@@ -10,7 +10,7 @@ from idleness_adapters.cli.common import json_option, name_unreadable, on_fleet,
 from idleness_adapters.cli.completion import workspace_names
 from idleness_adapters.cli.naming import meant
 from idleness_adapters.cli.settings import Settings, with_settings
-from idleness_adapters.fleet.local import Fleet
+from idleness_adapters.fleet.ports import Fleet
 from idleness_adapters.text import history, sentences
 
 _AT_ONCE = 8

@@ -10,7 +10,7 @@ from idleness.controller.controller import Summary
 from idleness.durations import format_duration
 from idleness_adapters.cli.common import json_option, name_unreadable, on_fleet, print_json, print_table
 from idleness_adapters.cli.settings import Settings, with_settings
-from idleness_adapters.fleet.local import Fleet
+from idleness_adapters.fleet.ports import Fleet
 from idleness_adapters.text import counts, explaining
 from idleness_adapters.text.views import WorkspaceView
 

@@ -6,7 +6,7 @@ import click
 
 from idleness_adapters.cli.common import json_option, on_fleet, print_json, print_table
 from idleness_adapters.cli.settings import Settings, with_settings
-from idleness_adapters.fleet.local import Fleet
+from idleness_adapters.fleet.ports import Fleet
 from idleness_adapters.text.usage import as_csv, as_table
 
 _DAY = click.DateTime(["%Y-%m-%d"])

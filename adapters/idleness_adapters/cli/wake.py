@@ -13,7 +13,7 @@ from idleness_adapters.cli.common import json_option, local_time, on_fleet, plai
 from idleness_adapters.cli.completion import workspace_names
 from idleness_adapters.cli.naming import meant
 from idleness_adapters.cli.settings import DurationType, Settings, with_settings
-from idleness_adapters.fleet.local import Fleet
+from idleness_adapters.fleet.ports import Fleet
 from idleness_adapters.text import troubles
 
 

@@ -8,7 +8,7 @@ from idleness_adapters.cli.common import json_option, on_fleet, plain, print_jso
 from idleness_adapters.cli.completion import workspace_names
 from idleness_adapters.cli.naming import meant
 from idleness_adapters.cli.settings import Settings, with_settings
-from idleness_adapters.fleet.local import Fleet
+from idleness_adapters.fleet.ports import Fleet
 from idleness_adapters.text import history, troubles
 from idleness_adapters.text.explaining import RUNS, explain
 

@@ -1,11 +1,10 @@
-"""What the commands can ask of a fleet, and how that is done directly on a store."""
+"""A fleet that is asked directly on its store."""
 
 import dataclasses
 import itertools
 from collections.abc import Sequence
 from contextlib import suppress
 from datetime import date
-from typing import Protocol
 
 import anyio.to_thread
 
@@ -35,6 +34,7 @@ from idleness.records.runs import Category, Kind, Phase
 from idleness.values import replace
 from idleness_adapters.files.home import Home
 from idleness_adapters.fleet.housekeeping import gc, proxy_owner, retire_dead_proxies
+from idleness_adapters.fleet.ports import Fleet
 from idleness_adapters.processes.memory import held_by, swap_frees_memory, under
 from idleness_adapters.processes.programs import still_runs
 from idleness_adapters.text import sentences, troubles
@@ -51,65 +51,6 @@ FEW = 100
 
 More are counted by their stored reason, which is true for as long as their owner runs.
 """
-
-
-class Fleet(Protocol):
-    """A store on this machine, or a service. Errors are `IdlenessError`s."""
-
-    async def summary(self) -> Summary: ...
-
-    async def usage(self, first: date | None, last: date | None, by: str | None) -> Usage: ...
-
-    async def workspaces(
-        self, selection: Selection | None = None, *, after: str | None = None, limit: int = 100
-    ) -> Listing[WorkspaceView]:
-        """In the order of their ids, but for the exact matches of a search, which come first."""
-
-    async def count(self, selection: Selection) -> int:
-        """It stops at one more than `MOST_COUNTED`."""
-
-    async def workspace(self, id: str) -> WorkspaceView: ...
-
-    async def ids(self, *, after: str, ended: bool, limit: int) -> list[str]:
-        """Only the ids of a page, and with them those that cannot be read."""
-
-    async def proxies(self) -> dict[str, LocalProxy]:
-        """The proxies that are running on this machine, by their workspace. A service has none."""
-        return {}
-
-    async def memory_freed(self) -> int | None:
-        """By the sleeps that those proxies' agents are in now. None if there is no such proxy."""
-        return None
-
-    async def sleep(self, id: str, *, if_due: bool = False, force: bool = False) -> Run:
-        """The finished run, however it ended. Raises `SleepRefused` if none could begin."""
-
-    async def wake(self, id: str) -> WorkspaceView:
-        """Return once it is awake. Raises `Refused` if an attempt fails."""
-
-    async def retry(self, id: str) -> Run:
-        """Clear its failures, and ask again for the sleep or the wake that failed."""
-
-    async def pause(self, paused: bool) -> None: ...
-
-    async def runs(self, id: str | None, *, archived: bool = False, limit: int = 50) -> Listing[Run]: ...
-
-    async def delete(self, id: str) -> int:
-        """Return how many runs were archived."""
-
-    async def holds(self, id: str) -> Holds: ...
-
-    async def hold(
-        self, id: str, key: str, duration: Duration | None = None, *, renewal: bool = False
-    ) -> Holds: ...
-
-    async def release(self, id: str, key: str) -> None: ...
-
-    async def set_alarm(self, id: str, key: str, at: Instant) -> Alarm: ...
-
-    async def cancel_alarm(self, id: str, key: str) -> None: ...
-
-    async def gc(self, retention: Retention, *, dry_run: bool = False) -> dict[str, Pruned]: ...
 
 
 class LocalFleet(Fleet):

@@ -16,7 +16,8 @@ from idleness.records.queries import Listing
 from idleness.records.runs import Kind
 from idleness.values import Value
 from idleness_adapters.client.http import Unavailable, connect, error_of, unreachable, workspace_path
-from idleness_adapters.fleet.local import Fleet, wake_failed
+from idleness_adapters.fleet.local import wake_failed
+from idleness_adapters.fleet.ports import Fleet
 from idleness_adapters.text.views import Alarm, Holds, WorkspaceView
 
 V = TypeVar("V", bound=Value)

@@ -10,6 +10,7 @@ from idleness.decisions.depth import Depth, DepthReason
 from idleness.decisions.verdict import Reason
 from idleness.durations import SECOND, Instant, format_duration, latest
 from idleness.errors import Cause
+from idleness.evidence import occupants
 from idleness.losses import NAMED, Loss
 from idleness.records.outlook import Hindrance
 from idleness.records.runs import Kind, Phase, Run, Trigger
@@ -111,7 +112,7 @@ def activity(view: WorkspaceView) -> str | None:
     reason = view.verdict.reason
     if not reason.holds:
         return "idle"
-    return "working" if reason.conclusive and reason not in _NO_WORK else "held"
+    return "working" if reason.conclusive and reason not in (*_NO_WORK, Reason.GROUP_ACTIVE) else "held"
 
 
 def agent_name(name: str | None) -> str:
@@ -213,7 +214,7 @@ def _blockers(view: WorkspaceView) -> Iterator[str]:
             whose = f"{each.id}, of its group, has been " if each.id else ""
             yield f"{whose}quiet for {format_duration(view.now - (each.since or view.now))}"
         else:
-            named = each.session and len(view.sessions) > 1
+            named = each.session not in (None, "", occupants.SESSION) and len(view.sessions) > 1
             yield sentences.blocker(each, view.now) + f" [session {each.session}]" * bool(named)
 
 

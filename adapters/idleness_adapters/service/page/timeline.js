@@ -181,6 +181,10 @@ class Timeline {
     const bounds = Object.entries(span.bounds).sort((one, other) => one[1] - other[1]);
     return [this.place(shape, span.since, until),
       this.place(el("div", { class: "span ahead" }), this.data.now, this.end(span)),
-      ...bounds.map(([bound, at]) => this.place(el("div", { class: `bound ${bound}` }, el("span", {}, BOUNDS[bound])), at))];
+      ...bounds.map(([bound, at]) => {
+        // A label stands to the left of its line, unless the edge would cut it off there.
+        const early = this.axis.share(at) * this.zoom < 0.4 ? "early" : "";
+        return this.place(el("div", { class: `bound ${bound} ${early}` }, el("span", {}, BOUNDS[bound])), at);
+      })];
   }
 }
