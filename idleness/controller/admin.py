@@ -106,7 +106,8 @@ class Admin:
             if workspace and workspace.ended_at is None:
                 workspace = await withdrawn(tx, await settled(tx, id, owner_is_dead=True))
                 # Nobody knows when it was killed, but it lived when it last wrote.
-                at = tx.absent_since = workspace.schedule.written_at if trigger is Trigger.KILLED else None
+                at = workspace.schedule.written_at if trigger is Trigger.KILLED else None
+                tx.absent_since = at if workspace.state.running else None  # One that sleeps writes nothing.
                 if lost := workspace.lost_by_a_stop(at or tx.now, self._repo.policy_of(workspace)):
                     run = recorded(tx, Kind.OUTSIDE_STOP, workspace, trigger, lost)
                     workspace = replace(workspace, totals=workspace.totals.counting(run))

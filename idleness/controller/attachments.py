@@ -54,8 +54,10 @@ class Attachments:
             if stored.resident_user not in (None, user):
                 raise RuntimeFailure("its resident runs as another user")
             for agent, known in stored.attachments.items():
-                # One that we heard of since we asked may be newer than the answer.
-                if whole and known.resident is not None and agent not in heard and known.heard_at <= asked_at:
+                # One that we heard of since we asked may be newer than the answer. Otherwise the answer is
+                # the truth, even with a lower epoch, as when another service has started that resident.
+                is_gone = agent not in heard or (heard[agent].report.epoch or 0) < (known.resident or 0)
+                if whole and known.resident is not None and is_gone and known.heard_at <= asked_at:
                     workspace = _with(_crashed(tx, workspace, agent), agent, known.without_resident())
             for agent in list(heard)[: MAX_ATTACHMENTS + 1]:
                 workspace = _after(tx, workspace, agent[:64], heard[agent], machine, user)

@@ -99,6 +99,11 @@ def choose_depth(
     return DepthChoice(Depth.FROZEN, DepthReason.SLEEP_MODE, lost)
 
 
+def awake_for(losses: Collection[Loss], policy: Policy) -> list[Loss]:
+    """Those worth staying awake for, where nothing can freeze. Asking for a permission again is safe."""
+    return [each for each in to_keep(losses, policy) if each is not Loss.PERMISSION]
+
+
 def kept_awake(
     losses: Mapping[Loss, Instant | None], idle_at: Instant, now: Instant, policy: Policy
 ) -> Iterator[Blocker]:
@@ -107,9 +112,9 @@ def kept_awake(
     Each loss comes with when it stops being believed, if its reporter says no more. A freeze would have
     begun at `idle_at`.
     """
-    for loss in to_keep(losses, policy):
+    for loss in awake_for(losses, policy):
         limit = idle_at + policy.max_frozen if policy.max_frozen and not loss.for_good else None
         until = min(filter(None, (limit, losses[loss])), default=None)
-        if loss is not Loss.PERMISSION and now < (until or now + 1):
+        if now < (until or now + 1):
             reason = Reason.CANNOT_REOPEN if loss is Loss.CONVERSATION else Reason.STOP_WOULD_LOSE
             yield Blocker(reason, "agent" if loss is Loss.CONVERSATION else loss, until=until, limit=limit)

@@ -68,11 +68,8 @@ def _changes(
     before: Workspace, after: Workspace, runs: Iterable[Run]
 ) -> Iterator[tuple[EventKind, dict[str, Any]]]:
     moved = before.stage is not after.stage and after.ended_at is None
-    if after.state.running and not after.demand.stops:  # One that is thawed only to be stopped has not woken.
-        if moved and before.state in (State.ASLEEP, State.WAKING):
-            yield EventKind.WOKE, {"depth": _depth(before)}
-        elif before.demand.stops:
-            yield EventKind.WOKE, {"depth": Depth.FROZEN}
+    if _has_woken(after) and not _has_woken(before) and before.state is not State.STOPPING:
+        yield EventKind.WOKE, {"depth": Depth.FROZEN if before.demand.stops else _depth(before)}
     for name in {**before.sessions, **after.sessions}:
         old, new = before.sessions.get(name, _NO_SESSION), after.sessions.get(name, _NO_SESSION)
         if old is new:
@@ -89,6 +86,12 @@ def _changes(
         yield EventKind.SLEPT, {"depth": _depth(after)}
     if after.schedule.attention not in (None, before.schedule.attention):
         yield EventKind.FLAGGED, {"attention": after.attention}
+
+
+def _has_woken(workspace: Workspace) -> bool:
+    """One that was thawed only to be stopped has not, until that fails or is called off."""
+    is_in_passing = workspace.demand.stops and not workspace.sleep_backoff.failures
+    return workspace.state.running and workspace.ended_at is None and not is_in_passing
 
 
 def _depth(workspace: Workspace) -> Depth:

@@ -13,7 +13,7 @@ HOLD = "hold"
 VISIT = "visit"
 BY_TICKET = "ticket-"
 """Before the key of a hold that a ticket takes. Those must leave room for the operator's, and for visits."""
-_MOST_BY_TICKET = 16
+_MOST_BY_TICKET, _LONGEST_BY_TICKET = 16, 128 + len(BY_TICKET)
 
 
 def held(
@@ -30,6 +30,8 @@ def held(
     own = _with_room(workspace.own, key, duration, now, policy)
     if key not in own.leases and len(own.leases) >= MAX_LEASES:
         raise Refused(f"a workspace may have at most {MAX_LEASES} holds")
+    if key.startswith(BY_TICKET) and len(key) > _LONGEST_BY_TICKET:
+        raise Invalid("key", f"a ticket's may have at most {_LONGEST_BY_TICKET - len(BY_TICKET)} characters")
     by_ticket = {
         name for name, each in own.leases.items() if name.startswith(BY_TICKET) and each.is_live(now, policy)
     }

@@ -1,5 +1,6 @@
 """Nothing that a peer or a newer service says ends a resident, or makes it lose or widen anything."""
 
+from idleness.records.attachments import SURROUNDINGS
 from idleness.values import replace
 from idleness_adapters.resident import log, tenant
 from tests.proxy.peers import Agent, until
@@ -116,3 +117,13 @@ async def test_a_look_by_a_second_service_does_not_outrank_the_firsts_seal(fleet
     await fleet.service.gateway.look(replace(workspace, created_at=workspace.created_at + 1, version=999))
     assert (await fleet.sleep())["phase"] == "completed"
     assert "result" in await client.prompt("again")
+
+
+async def test_a_resident_that_follows_one_which_another_service_started_is_believed(fleet):
+    gateway, workspace = fleet.service.gateway, await fleet.get()
+    await fleet.boxes._connect("w", True)
+    await gateway.look(replace(workspace, created_at=workspace.created_at + 1, version=999))
+    fleet.boxes.kill_resident()
+    await fleet.boxes._connect("w", True)
+    await gateway.look(await fleet.get())
+    assert (await fleet.get()).attachments[SURROUNDINGS].resident < 999

@@ -167,6 +167,7 @@ async def test_a_ticket_can_neither_see_nor_end_nor_crowd_out_the_operators_hold
         (await fleet.call("PUT", f"/v1/workspaces/w/holds/{n}", token=ticket)).status_code for n in range(17)
     ]
     assert statuses == [200] * 16 + [409]
+    assert (await fleet.call("PUT", f"/v1/workspaces/w/holds/{'k' * 256}", token=ticket)).status_code == 422
     assert [each["key"] for each in (await fleet.ok("GET", "w/holds", token=ticket))["holds"]] == [
         *map(str, range(16))
     ]

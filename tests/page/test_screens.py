@@ -259,3 +259,26 @@ async def test_the_reference_has_every_route_and_type_and_loads_nothing_from_els
     for path, methods in world.app.openapi()["paths"].items():
         assert all(f"{method.upper()} {path}<" in answer.text for method in methods)
     assert "Epoch milliseconds." in answer.text
+
+
+@pytest.mark.parametrize(
+    ("policy", "losses", "advice"),
+    [
+        ({}, ["server"], 'may_lose = ["server"]'),
+        ({}, ["server", "setting"], 'sleep_mode = "stop"'),
+        ({"sleep_mode": "freeze"}, ["server"], 'sleep_mode = "stop"'),
+    ],
+)
+async def test_the_setting_that_is_offered_would_really_let_it_go(world, policy, losses, advice):
+    await world.add("w", policy=Policy(**policy))
+    await world.report(losses=losses)
+    await world.controller.sleep("w")
+    assert (await world.screen())["kept"][-1] == f"With {advice} it would be stopped instead."
+
+
+async def test_in_mid_turn_no_loss_is_foretold_that_staying_awake_will_prevent(world):
+    world.runtime.freeze = None
+    await world.add("w")
+    await world.report("prompting", losses=["server"])
+    remarks = (await world.screen())["remarks"]
+    assert "Once idle it would be kept awake, because a stop would lose a server." in remarks

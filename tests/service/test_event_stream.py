@@ -190,6 +190,22 @@ async def test_a_thaw_that_only_leads_to_a_stop_is_no_wake():
         await world.clock.advance("2h")
         assert await kinds(world) == ["slept frozen", "slept stopped"]
 
+        await world.controller.wake("w")
+        world.runtime.fail("snapshot", times=2)
+        await world.clock.advance("2h")
+        assert (await kinds(world))[2:] == ["woke stopped", "slept frozen", "woke frozen", "slept stopped"]
+
+
+async def test_a_wake_does_not_end_the_turn_that_asked_for_it():
+    async with World(runtimes=(runtime := Inspectable())) as world:
+        await world.add("w")
+        runtime.fail("stop")
+        world.spawn(world.controller.sleep("w"))
+        await world.clock.advance("1h")
+        await world.report("prompting")
+        workspace = await world.controller.wake("w")
+        assert (workspace.sessions["s"].turn_open, workspace.totals.losses) == (True, 0)
+
 
 @pytest.mark.parametrize("how", ["it died frozen", "the stop's answer was lost"])
 async def test_a_wake_that_finds_it_stopped_tells_of_what_that_has_lost(how):

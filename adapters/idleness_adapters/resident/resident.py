@@ -9,7 +9,7 @@ from functools import partial
 import anyio
 
 from idleness import Clock
-from idleness.durations import MINUTE, SECOND, Instant
+from idleness.durations import SECOND, Instant
 from idleness.evidence.effort import measure_every
 from idleness.records.attachments import MAX_ATTACHMENTS, SURROUNDINGS
 from idleness.values import Value, replace
@@ -35,8 +35,6 @@ from idleness_adapters.resident.protocol import (
 from idleness_adapters.resident.surroundings import Surroundings
 from idleness_adapters.resident.tenant import Tenant
 
-_TO_STOP = MINUTE
-
 
 class Resident:
     """`launcher` and `home` are for the agent that a `Join` describes: see `Hub` for the second."""
@@ -55,7 +53,7 @@ class Resident:
         """The agents that an earlier resident had, until a client comes for one of their sessions."""
         self._asked: asyncio.Queue[tuple[Connection, Value]] = asyncio.Queue()
         self._sealed_under: Token | None = None
-        self._sealed_at: Instant = 0
+        self._stop_is_over_at: Instant = 0
         self._versions: dict[int, int] = {}
         """For each registration, since services may share it: the latest at which it was known to run."""
         self._looked: tuple[str, dict[str, int]] = "", {}
@@ -106,7 +104,7 @@ class Resident:
     def _lifts_the_seal(self, token: Token) -> bool:
         """Another service knows nothing of that sleep, so it counts only once the stop has had its time."""
         if self._sealed_under is None or token[0] != self._sealed_under[0]:
-            return self._clock.now() - self._sealed_at > _TO_STOP
+            return self._clock.now() > self._stop_is_over_at
         return self._versions[token[0]] > self._sealed_under[1]
 
     @property
@@ -213,7 +211,8 @@ class Resident:
         is_busy |= self._surroundings.work != work.get(SURROUNDINGS)
         if is_busy and not seal.forced:
             return False
-        self._sealed_under, self._sealed_at = seal.token, self._clock.now()
+        self._sealed_under = seal.token
+        self._stop_is_over_at = self._clock.now() + self._surroundings.jobs.policy.runtime_timeout
         for tenant in tenants:
             if seal.stops:
                 tenant.proxy.begin_stop()

@@ -6,12 +6,13 @@ from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
-from idleness.decisions.depth import Depth, DepthReason
+from idleness.decisions.depth import Depth, DepthChoice, DepthReason, awake_for
 from idleness.decisions.verdict import Reason
 from idleness.durations import SECOND, Instant, format_duration, latest
 from idleness.errors import Cause
 from idleness.evidence import occupants
 from idleness.losses import NAMED, Loss
+from idleness.policy import Policy, SleepMode
 from idleness.records.outlook import Hindrance
 from idleness.records.runs import Kind, Phase, Run, Trigger
 from idleness.records.states import State
@@ -180,11 +181,11 @@ def _setting_that_lets_go(view: WorkspaceView) -> str | None:
     choice = view.choice
     if choice is None or Loss.CONVERSATION in choice.losses or choice.ground is DepthReason.OUTSIDE:
         return None
-    if any(each.for_good for each in choice.losses):
-        return 'sleep_mode = "stop"'
-    if choice.ground in (DepthReason.KNOWN_LOSS, DepthReason.NO_FREEZE) and choice.losses:
-        return f"may_lose = {json.dumps([each for each in choice.losses if each in NAMED])}"
-    return None
+    if not choice.losses or (choice.depth is Depth.STOPPED and choice.ground is not DepthReason.NO_FREEZE):
+        return None
+    if _what_may_be_lost(view).sleep_mode is SleepMode.AUTO and set(choice.losses) <= set(NAMED):
+        return f"may_lose = {json.dumps(choice.losses)}"
+    return 'sleep_mode = "stop"'
 
 
 def _hindrances(view: WorkspaceView) -> str:
@@ -243,8 +244,21 @@ def _of_its_depth(view: WorkspaceView) -> Iterator[str]:
         yield f"It is {sentences.choice(view.choice)}."
     elif view.choice and _is_kept_awake(view):
         yield f"It is kept awake, because a stop would lose {sentences.losses(view.choice.losses)}."
+    elif view.choice and view.may_sleep and (kept := _would_stay_awake_for(view, view.choice)):
+        yield f"Once idle it would be kept awake, because a stop would lose {sentences.losses(kept)}."
     elif view.choice and view.may_sleep and sentences.is_notable(view.choice):
         yield f"As things stand it would be {sentences.choice(view.choice)}."
+
+
+def _would_stay_awake_for(view: WorkspaceView, choice: DepthChoice) -> list[Loss]:
+    if choice.ground is not DepthReason.NO_FREEZE:
+        return []
+    return awake_for(choice.losses, _what_may_be_lost(view))
+
+
+def _what_may_be_lost(view: WorkspaceView) -> Policy:
+    """Only these two settings, since a newer service may have others."""
+    return Policy().overridden({name: view.policy[name] for name in ("sleepMode", "mayLose")})
 
 
 def _of_what_is_kept(view: WorkspaceView) -> Iterator[str]:

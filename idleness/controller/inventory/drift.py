@@ -222,9 +222,7 @@ async def check_before_wake(claimed: ClaimedRun) -> None:
         except Exception as error:
             return claimed.log(error)
     gone = sighting.presence is Presence.GONE
-    # A frozen one has died, or a stop has worked though we never heard so. Its losses are not yet counted.
-    unheard = known.sleep.stop_sent_at is not None and known.lost_by_a_stop(now(), claimed.policy)
-    died = not thought_awake and sighting.presence is Presence.STOPPED and bool(known.frozen or unheard)
+    died = not thought_awake and sighting.presence is Presence.STOPPED and _has_uncounted_losses(claimed)
     found_down = died or (thought_awake and not gone and sighting.presence is not Presence.RUNNING)
 
     async def correct(tx: Transaction, workspace: Workspace) -> Workspace:
@@ -247,3 +245,16 @@ async def check_before_wake(claimed: ClaimedRun) -> None:
         # If it only lost its label, a stop may yet land on it. Then the wake must stay owed.
         failure = StillAsleep if known.sleep.stop_sent_at is None else RuntimeFailure
         raise failure("its runtime no longer has it", cause=Cause.MISSING)
+
+
+def _has_uncounted_losses(claimed: ClaimedRun) -> bool:
+    """If it is found stopped: it has died frozen, or a stop has worked though we never heard so.
+
+    Work that was reported since may be the very turn that wants it awake, and must not be ended.
+    """
+    workspace, sleep = claimed.workspace, claimed.workspace.sleep
+    since = sleep.stop_sent_at or sleep.asleep_since or workspace.state_since
+    if any((each.work_at or 0) > since for each in workspace.sessions.values()):
+        return False
+    lost = workspace.lost_by_a_stop(claimed.repo.clock.now(), claimed.policy)
+    return workspace.frozen or bool(sleep.stop_sent_at and lost)
