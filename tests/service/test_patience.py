@@ -2,7 +2,7 @@
 
 import pytest
 
-from idleness import Cause, Presence, RuntimeFailure, State
+from idleness import Cause, Presence, RuntimeFailure, SleepController, State
 from idleness.durations import MINUTE, SECOND
 from idleness_adapters.fleet.local import LocalFleet
 from tests.core.engine import Engine
@@ -71,3 +71,27 @@ async def test_a_wake_waits_for_a_sleep_whose_first_look_is_slow(world):
     waking = world.spawn(world.fleet.try_wake("new"))
     await world.clock.advance(2 * MINUTE)
     assert (sleeping.result().reason, waking.result()) == ("wake_owed", None)
+
+
+async def asked_from_outside(world):
+    await world.kill(world.tasks.pop())
+    outsider = SleepController(world.store, owner="", clock=world.clock)
+    asking = world.spawn(LocalFleet(outsider, world.home).sleep("w"))
+    await world.clock.advance(1)
+    return asking
+
+
+async def test_a_sleep_is_told_as_done_though_its_owner_exits_at_once(world):
+    asking = await asked_from_outside(world)
+    await world.start()
+    await world.clock.advance(1)
+    await world.controller.admin.retire("w")
+    await world.clock.advance(SECOND)
+    assert asking.result().phase == "completed"
+
+
+async def test_an_owner_that_exits_before_the_sleep_is_said_to_have_ended(world):
+    asking = await asked_from_outside(world)
+    await world.controller.admin.retire("w")
+    await world.clock.advance(SECOND)
+    assert "has ended" in str(asking.exception())

@@ -131,9 +131,12 @@ class LocalFleet(Fleet):
             return await self.controller.sleep(id, if_due=if_due, force=force)
         run = await self.controller.request_sleep(id, if_due=if_due, force=force)
         while not run.finished:
+            self._owner_answers(await self.controller.workspaces.get(id), run.created_at)
             await self._clock.sleep(_POLL)
+            await self.retire_dead_proxies()  # That ends their runs.
             run = await self.controller.get_run(run.id)
-            self._owner_answers(await self._owned(id), run.created_at)
+        if run.phase is not Phase.COMPLETED:
+            await self._owned(id)  # It does not "stay awake" if its proxy has ended.
         return run
 
     async def wake(self, id: str) -> WorkspaceView:
