@@ -76,7 +76,7 @@ def main(parts):
         if "stress" in parts:
             stress.measure(folder)
         if "gateway" in parts:
-            gateway.measure(folder)
+            gateway.measure(Path(tempfile.mkdtemp(dir=folder)))  # A proxy above has left a loss to be told.
         if "engines" in parts:
             engines.measure()
 

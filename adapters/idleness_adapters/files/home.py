@@ -25,14 +25,14 @@ class Home:
     db: str
 
     @property
-    def _root(self) -> Path:
+    def root(self) -> Path:
         beside = default_db() if "://" in self.db else Path(self.db).resolve()
         return beside.with_name(f"{beside.name}.d")
 
     def inodes(self, workspace: str) -> list[int | None]:
         """Of the files by which other commands find a proxy. While it has them open, none is reused."""
         paths = [
-            self._root / "proxies" / digest(workspace),
+            self.root / "proxies" / digest(workspace),
             *([] if "://" in self.db else [Path(self.db)]),
         ]
         return [path.stat().st_ino if path.exists() else None for path in paths]
@@ -41,12 +41,12 @@ class Home:
         """The database's files, and the folders beside it."""
         db = [] if "://" in self.db else [Path(self.db).resolve()]
         companions = (Path(f"{path}-{suffix}") for path in db for suffix in ("wal", "shm", "journal"))
-        return [*db, *companions, self._root, self._root / "snapshots"]
+        return [*db, *companions, self.root, self.root / "snapshots"]
 
     def folder(self, name: str) -> Path:
-        self._root.mkdir(mode=0o700, parents=True, exist_ok=True)
-        (self._root / name).mkdir(mode=0o700, exist_ok=True)
-        return self._root / name
+        self.root.mkdir(mode=0o700, parents=True, exist_ok=True)
+        (self.root / name).mkdir(mode=0o700, exist_ok=True)
+        return self.root / name
 
     def claim_name(self, workspace: str) -> FileLock | None:
         """The lock that says that this workspace's proxy is alive; None if another process has it."""
@@ -63,12 +63,12 @@ class Home:
 
     def proxies(self) -> Iterator[str]:
         """The workspace of each proxy on this machine, and of any killed one that nobody has retired."""
-        for path in self._root.glob("proxies/*"):
+        for path in self.root.glob("proxies/*"):
             with suppress(OSError, UnicodeDecodeError):  # It may be exiting.
                 yield path.read_text(encoding="utf-8")
 
     def dead_proxies(self) -> Iterator[tuple[str, FileLock]]:
         """The workspace of each proxy that was killed, with its lock held."""
-        for path in self._root.glob("proxies/*"):
+        for path in self.root.glob("proxies/*"):
             if (lock := FileLock(path)).try_acquire():
                 yield path.read_text(encoding="utf-8"), lock

@@ -42,14 +42,16 @@ class NoticeFiles:
 
     def __init__(self, home: Home) -> None:
         self._folder = _Folder(home, "notices")
+        self._owner = {"pid": os.getpid(), "born": round(psutil.Process().create_time())}
 
     def save(self, agent: str, session: str, sentences: Sequence[str]) -> None:
-        owner = {"pid": os.getpid(), "born": round(psutil.Process().create_time())}
-        self._folder.put(digest(agent, session), {**owner, "sentences": sentences} if sentences else {})
+        self._folder.put(digest(agent, session), {**self._owner, "sentences": sentences} if sentences else {})
 
     def take(self, agent: str, session: str) -> list[str]:
+        """Each prompt waits for this."""
         saved = self._folder.get(digest(agent, session))
-        if not isinstance(sentences := saved.get("sentences"), list) or _lives(saved):
+        sentences = saved.pop("sentences", None)
+        if not isinstance(sentences, list) or saved == self._owner or _lives(saved):
             return []
         with suppress(OSError):
             self._folder.put(digest(agent, session), {})
@@ -68,7 +70,7 @@ class _Folder:
     """Beyond `KEPT` files, those that have been unused for longest give way."""
 
     def __init__(self, home: Home, name: str) -> None:
-        self._home, self._name = home, name
+        self._home, self._name, self._path = home, name, home.root / name
 
     def put(self, name: str, value: Json) -> None:
         path = self._home.folder(self._name) / name
@@ -82,7 +84,7 @@ class _Folder:
 
     def get(self, name: str) -> Json:
         with suppress(OSError):
-            path = self._home.folder(self._name) / name
+            path = self._path / name
             value = part(parse(path.read_bytes()))
             path.touch()
             return value
