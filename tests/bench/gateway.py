@@ -197,6 +197,7 @@ async def first_copy(side, id):
         await execution.close()
         return took
 
+    await anyio.sleep(3)  # For the service's own first look, which copies it too.
     async with open_runtimes(
         load(side.folder / "fleet.toml", None, {}), SystemClock(), check=True
     ) as runtimes:

@@ -5,7 +5,7 @@ ahead into bytes that are meant for another program.
 
 1. If the workspace has its own `idleness`, of this protocol, that runs the bridge.
 2. Otherwise the first folder that allows it is chosen. If the kit is there, that runs the bridge.
-3. Otherwise the kit is copied, a file at a time, and only then given its name.
+3. Otherwise the kit is copied, a file at a time, and unpacked, and only then given its name.
 """
 
 import shlex
@@ -37,6 +37,9 @@ if { [ -d "$d" ] || (umask 077; mkdir -p "$d"); } && [ -O "$d" ] && \
 { [ -x "$d/runs" ] || { echo '#!/bin/sh' >"$d/runs" && chmod +x "$d/runs"; }; } && "$d/runs"; \
 then k=$d; break; fi; done 2>/dev/null; """
 _RUN = '"$k/{digest}/python.sh" -m idleness_adapters.resident.bridge {arguments}; exit'
+_UNPACK = """"$t/python.sh" -c 'import sys, zipfile; zipfile.ZipFile(sys.argv[1]).extractall(sys.argv[2])' \
+"$t/modules.zip" "$t/modules" && rm "$t/modules.zip" """
+"""One archive is quick to copy, but importing from it would slow every start by a fifth."""
 _CHUNK = 2**18
 
 
@@ -131,8 +134,8 @@ class _Shell:
             await self._answer()
         place = f'"$k/{made.digest}"'
         await self._ask(
-            f'chmod +x "$t/python.sh" "$t/lib/ld.so" && {{ [ -d {place} ] || mv "$t" {place}; }} || exit; '
-            'rm -rf "$t"; echo idleness:'
+            f'chmod +x "$t/python.sh" "$t/lib/ld.so" && {_UNPACK}&& '
+            f'{{ [ -d {place} ] || mv "$t" {place}; }} || exit; rm -rf "$t"; echo idleness:'
         )
 
     async def _ask(self, line: str) -> str:

@@ -32,7 +32,7 @@ _LATE = (
     "idleness_adapters.processes.freezer",
 )
 _PROBE = f"""
-import idleness, sys, json, runpy, pkgutil, zipimport, {", ".join(_LATE)}
+import idleness, sys, json, runpy, pkgutil, zipimport, zipfile, {", ".join(_LATE)}
 import idleness_adapters.resident.daemon, idleness_adapters.resident.bridge
 from idleness_adapters.resident.protocol import control_in
 control_in(b"!Join 0"), control_in(b"!Status 0"), idleness.Policy()
@@ -79,7 +79,7 @@ def _made() -> Kit:
         "python.sh": _START.encode(),
     }
     archive = io.BytesIO()
-    with zipfile.ZipFile(archive, "w") as modules:  # Not compressed, which would slow every start.
+    with zipfile.ZipFile(archive, "w") as modules:  # Not compressed, which would slow its unpacking.
         for module in _modules():
             found = dict(_files_of(module))
             # A package with compiled code cannot be imported from an archive.
