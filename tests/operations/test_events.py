@@ -119,7 +119,7 @@ async def test_a_line_that_comes_during_a_rotation_is_kept(path, monkeypatch, ca
         await asyncio.to_thread(copying.wait)
         if cancelled:
             rotation.cancel()
-            await asyncio.wait([rotation])
+            await asyncio.wait([rotation], timeout=0.05)  # From anyio 4.17, it ends only with its thread.
         write(log, 100)
         go_on.set()
         await asyncio.wait([rotation])
