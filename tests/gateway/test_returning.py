@@ -7,6 +7,7 @@ import pytest
 from idleness import Reason, State
 from idleness_adapters.fleet.local import LocalFleet
 from idleness_adapters.resident import log
+from idleness_adapters.resident.saved import Saved
 from idleness_adapters.service.page.screens import workspace_screen
 from tests.proxy.peers import until
 
@@ -219,3 +220,9 @@ async def test_a_workspace_has_a_limited_number_of_agents(fleet):
         await fleet.greeted(path=f"/v1/workspaces/w/acp?agent=a{number}")
     client = await fleet.open()
     assert "at most 16 agents" in (await client.answer(client.ask("initialize")))["error"]["message"]
+
+
+async def test_a_status_that_tells_of_a_turn_also_says_what_to_tell_if_that_is_lost(fleet):
+    await at_work(fleet)
+    [session] = Saved.read(fleet.tenants[0].status().saved).sessions
+    assert [*session.notices] == ["The agent was ended without warning, which ended a turn."]

@@ -96,6 +96,10 @@ class Proxy(Control):
     def sessions_to_save(self) -> Json:
         return self._conversation.to_save()
 
+    def save_notices(self) -> None:
+        """Those that a kill at this moment would leave to be told."""
+        self._teller.save_now()
+
     def tell(self, sentence: str) -> None:
         for session in self._conversation.sessions.values():
             session.tell(sentence)

@@ -29,7 +29,7 @@ class LossTeller:
         """Those of the agent that runs."""
         self._saved: dict[str, list[str]] = {}
         self.publisher = Publisher(
-            clock, self._if_killed, self._save, self._troubled, between=SECOND // 4, heartbeat=HOUR
+            clock, self._if_killed, self._write, self._troubled, between=SECOND // 4, heartbeat=HOUR
         )
 
     def tell(self, event: str, sessions: Iterable[SessionState], *, unanswered: bool = False) -> None:
@@ -58,6 +58,9 @@ class LossTeller:
                     "The agent was frozen, so a timer whose time is not known could not fire till now."
                 )
 
+    def save_now(self) -> None:
+        self._save(self._if_killed())
+
     def _if_killed(self) -> _Sentences:
         conversation, now = self._conversation, self._clock.now()
         found: dict[str, list[str]] = {id: [] for id in self._saved}
@@ -72,7 +75,10 @@ class LossTeller:
                 found[id] = [*dict.fromkeys((*session.untold.values(), *(each.stored for each in ahead)))]
         return found
 
-    async def _save(self, sentences: _Sentences) -> None:
+    async def _write(self, sentences: _Sentences) -> None:
+        self._save(sentences)
+
+    def _save(self, sentences: _Sentences) -> None:
         saved = self._conversation.saved_notices
         for id, each in sentences.items():
             if saved and each != self._saved.get(id, []):

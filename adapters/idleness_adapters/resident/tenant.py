@@ -58,6 +58,7 @@ class Tenant(Decider):
         self._publisher.heartbeat = min(BEAT, monitor.policy.renew_every)
 
     def status(self) -> Status:
+        self.proxy.save_notices()  # Or a crash could have a receipt for work of which nobody is told.
         policy, status = self.conversation.monitor.policy, self.proxy.status()
         report = Report.of(
             status.as_one(policy), epoch=self._epoch, sequence=next(self._sequence), now=self._clock.now()
