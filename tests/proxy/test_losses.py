@@ -144,6 +144,7 @@ async def test_work_that_ends_with_its_agent_has_a_receipt_and_is_named_when_its
 
 async def test_a_turn_that_the_editor_leaves_is_a_loss_and_one_that_ends_in_time_is_not(rig):
     client = await rig.start()
+    await rig.state_becomes("awake")
     client.start_prompt("quick")
     client.writer.close()
     await rig.proxy.wait()

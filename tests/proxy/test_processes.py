@@ -293,6 +293,7 @@ async def test_time_spent_suspended_counts_toward_no_bound(rig):
     await rig.start("--max-work", "1h", "--settle", "0", prompt=None)
     async with tool_call(rig):
         await rig.child(IDLES)
+    await rig.state_becomes("awake")  # A proxy registers behind its conversation.
     await rig.fleet.hold("w", "release")
     assert sorted(await holders(rig)) == ["hold", "job"]
     before = await rig.view()
