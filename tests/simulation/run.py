@@ -2,9 +2,9 @@
 
 import asyncio
 import logging
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 
-from idleness import State
+from idleness import NotFound, State
 from idleness.durations import MINUTE, SECOND
 from idleness.records.schedule import Attention
 from tests.simulation.clocks import VirtualLoop, pause
@@ -60,7 +60,12 @@ def _attend_to_flag(world, cluster, id):
     workspace = cluster.store.peek(id)
     if workspace and workspace.attention is Attention.SLEEP_FAILING:
         world.note(id, "is flagged, and an operator has it retried", "flag")
-        world.spawn(cluster.insist(lambda it: it.admin.retry(id)))
+        world.spawn(_retry(cluster, id))
+
+
+async def _retry(cluster, id):
+    with suppress(NotFound):  # Its host may delete it while a frozen replica keeps the operator waiting.
+        await cluster.insist(lambda it: it.admin.retry(id))
 
 
 def _judge(world, cluster):
