@@ -44,9 +44,10 @@ class Home:
         return [*db, *companions, self.root, self.root / "snapshots"]
 
     def folder(self, name: str) -> Path:
-        self.root.mkdir(mode=0o700, parents=True, exist_ok=True)
-        (self.root / name).mkdir(mode=0o700, exist_ok=True)
-        return self.root / name
+        folder = self.root / name
+        folder.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+        folder.mkdir(mode=0o700, exist_ok=True)
+        return folder
 
     def claim_name(self, workspace: str) -> FileLock | None:
         """The lock that says that this workspace's proxy is alive; None if another process has it."""
