@@ -190,5 +190,6 @@ async def test_an_agent_behind_docker_is_left_awake_and_the_user_is_told_what_to
     assert (await rig.try_to_sleep()).reason == "stop_would_lose"
     await client.prompt("again")
     assert (await rig.try_to_sleep()).reason == "stop_would_lose"  # And so the turn's end is in the record.
+    await rig.reaches(lambda view: view.verdict.reason == "stop_would_lose")
     assert all("`docker` only leads to the agent" in each for each in (rig.stderr, *client.notices))
     assert (len(client.notices), 'sleep_mode = "stop"' in (await rig.idleness("why", "w"))[1]) == (1, True)
